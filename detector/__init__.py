@@ -1,0 +1,30 @@
+"""Train, evaluate and ship YOLOv3 object detectors."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from detector.assign.max_iou import MaxIoUAssigner
+    from detector.commands.train import train
+    from detector.errors import UserError
+    from detector.inference.detector import Detector
+
+# Both libraries call home on import unless told otherwise.
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+__all__ = ["Detector", "MaxIoUAssigner", "UserError", "train"]
+_HOMES = {
+    "Detector": "inference.detector",
+    "MaxIoUAssigner": "assign.max_iou",
+    "UserError": "errors",
+    "train": "commands.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that predicting does not wait for Lightning, nor reading labels for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'detector' has no attribute {name!r}")
+    return getattr(import_module(f"detector.{_HOMES[name]}"), name)

@@ -1,0 +1,76 @@
+"""From the command line to a checked config."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import hydra
+import msgspec
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from detector.errors import UserError, nearest
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
+PATH_KEYS = {"out", "weights", "source", "resume", "detections", "cfg", "names"}
+PATH_KEYS |= {"data.root", "data.train", "data.val", "data.test", "data.names"}
+
+
+def compose(command: str, arguments: Sequence[str]) -> DictConfig:
+    """The command's config with `key=value` arguments applied."""
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        try:
+            return hydra.compose(command, [quoted(argument) for argument in arguments])
+        except MissingConfigException as error:
+            group, _, name = str(error.missing_cfg_file).rpartition("/")
+            raise UserError(f"There is no {group}={name}. {nearest(name, error.options or [])}") from error
+        except (HydraException, OmegaConfBaseException) as error:
+            if unknown := re.match(r"Could not override '(.+?)'", str(error)):
+                known = _keys(OmegaConf.to_container(hydra.compose(command)))
+                raise UserError(f"{command} has no key {unknown[1]}. {nearest(unknown[1], known)}") from error
+            raise UserError(f"{str(error).splitlines()[0]}. Arguments are written key=value.") from error
+
+
+def quoted(argument: str) -> str:
+    """Let a path stand as typed. Hydra's grammar rejects brackets, `=` and non-ASCII letters outside quotes."""
+    key, _, value = argument.partition("=")
+    if key.lstrip("+") not in PATH_KEYS or value == "null" or re.fullmatch(r"""(['"]).*\1""", value):
+        return argument
+    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+
+
+def typed(kind: type[T], node: DictConfig, prefix: str = "") -> T:
+    """Build a dataclass from the keys of `node` that it has fields for, checking their types and ranges."""
+    values = {f.name: _plain(node[f.name]) for f in fields(kind) if f.name in node}  # type: ignore[arg-type]
+    prefix = f"{prefix}." if prefix else ""
+    for name, hint in get_type_hints(kind).items():
+        for choices in (get_args(h) for h in (hint, *get_args(hint)) if get_origin(h) is Literal):
+            if isinstance(value := values.get(name), str) and value not in choices:
+                raise UserError(f"{prefix}{name} cannot be {value}. {nearest(value, choices)}")
+    try:
+        return msgspec.convert(values, kind, dec_hook=lambda _, path: Path(path).expanduser())
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        raise UserError(f"Bad value for {prefix}{key.rstrip('`')}: {problem}.") from error
+
+
+def help_text(command: str, introduction: str) -> str:
+    return f"{introduction.strip()}\n\nEvery key, with its default:\n\n{OmegaConf.to_yaml(compose(command, []))}"
+
+
+def _plain(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items():
+        yield f"{prefix}{key}"
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{key}.")

@@ -1,0 +1,1 @@
+"""One parser per label format."""

@@ -1,0 +1,92 @@
+"""What every label format is read into, and what a model answers with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One labelled image. Sizes and boxes are in pixels of the image as displayed."""
+
+    path: Path
+    id: int | str  # COCO's image id, or else the file's stem
+    width: int
+    height: int
+    boxes: np.ndarray  # [N, 4] float32 xyxy, inside the image, of positive area
+    labels: np.ndarray  # [N] int64, indices into the data set's classes
+    ignore: np.ndarray  # [N] bool: difficult or crowd, so neither a positive nor background
+
+
+@dataclass(frozen=True)
+class Records:
+    """A split's records as a few flat arrays, which loader workers share instead of copying."""
+
+    paths: np.ndarray  # [I] str
+    ids: np.ndarray  # [I] int or str
+    sizes: np.ndarray  # [I, 2] width, height
+    starts: np.ndarray  # [I + 1]: image i owns rows starts[i]:starts[i + 1] of the arrays below
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignore: np.ndarray
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> Records:
+        rows = list(records)
+        return cls(
+            np.array([str(r.path) for r in rows]),
+            np.array([r.id for r in rows]),
+            np.array([(r.width, r.height) for r in rows], np.int64).reshape(-1, 2),
+            np.cumsum([0, *(len(r.boxes) for r in rows)]),
+            np.concatenate([np.empty((0, 4), np.float32), *(r.boxes for r in rows)], dtype=np.float32),
+            np.concatenate([np.empty(0, np.int64), *(r.labels for r in rows)]),
+            np.concatenate([np.empty(0, bool), *(r.ignore for r in rows)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Record:
+        rows = slice(self.starts[index], self.starts[index + 1])
+        width, height = self.sizes[index].tolist()
+        path, id_ = Path(self.paths[index]), self.ids[index].item()
+        return Record(path, id_, width, height, self.boxes[rows], self.labels[rows], self.ignore[rows])
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Iterable[int]) -> Records:
+        return Records.of(map(self.__getitem__, indices))
+
+    def shapes(self) -> np.ndarray:
+        """[N, 2] width and height of every box that is not ignored, as fractions of its image's long side."""
+        long_sides = np.repeat(self.sizes.max(axis=1), np.diff(self.starts))
+        return ((self.boxes[:, 2:] - self.boxes[:, :2]) / long_sides[:, None])[~self.ignore]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: tuple[str, ...]
+    splits: dict[str, Records]
+    category_ids: dict[str, int] = field(default_factory=dict)  # COCO's own id for each class, where it has one
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What a model found in one image, best first, in pixels of the image as displayed."""
+
+    boxes: np.ndarray  # [N, 4] float32 xyxy
+    scores: np.ndarray  # [N] float32
+    labels: np.ndarray  # [N] int64, indices into `classes`
+    classes: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]

@@ -1,0 +1,16 @@
+"""The one error that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the cause, the file and the way out, in a line or two."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a misspelt word to the valid one, or lists the valid ones if none is near."""
+    choices = sorted(choices)
+    if close := get_close_matches(word, choices, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from {', '.join(choices)}."

@@ -1,0 +1,1 @@
+"""From pictures to detections, on any runtime."""

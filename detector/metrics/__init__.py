@@ -1,0 +1,1 @@
+"""Average precision, and why it is not higher."""

@@ -1,0 +1,8 @@
+"""`detector inspect`, from a checkout."""
+
+import sys
+
+from detector.commands.main import main
+
+if __name__ == "__main__":
+    main(["inspect", *sys.argv[1:]])

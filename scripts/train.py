@@ -1,0 +1,8 @@
+"""`detector train`, from a checkout."""
+
+import sys
+
+from detector.commands.main import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])
