@@ -1,9 +1,20 @@
-"""Fitting anchors to a data set. NumPy only, so that `inspect` needs no torch."""
+"""Anchors, and fitting them to a data set. NumPy only, so that `inspect` and exported models need no torch."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 MAX_SHAPES = 5000  # more do not move the clusters
 JITTER = 0.25  # log scale; augmentation resizes boxes, and a set of equal boxes must not give equal anchors
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One output layer: a grid with the same anchors in every cell."""
+
+    stride: int
+    anchors: tuple[tuple[float, float], ...]  # width and height in pixels, the same at every input size
+    scale_x_y: float = 1.0  # the width, in cells, of the range that a predicted centre can reach
 
 
 def shape_iou(shapes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

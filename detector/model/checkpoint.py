@@ -1,0 +1,51 @@
+"""The checkpoint: tensors and plain data only, so that opening one runs no code and downloads nothing."""
+
+import pickle
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from detector.errors import UserError
+from detector.files import atomic
+from detector.model.network import Network
+from detector.model.spec import ModelSpec
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, network: Network, training: dict[str, Any] | None = None) -> None:
+    """Write atomically. `training` is the state that only resuming needs."""
+    weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+    content = {"format_version": FORMAT_VERSION, "spec": msgspec.to_builtins(network.spec), "weights": weights}
+    buffer = BytesIO()  # torch's own writer reports a full disk as an internal error
+    torch.save(content | ({"training": training} if training else {}), buffer)
+    with atomic(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}. A run's folder holds its model as best.ckpt.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
+        raise UserError(f"{path} is damaged, or is not a checkpoint that `detector train` wrote.") from error
+    if not isinstance(content, dict) or not isinstance(version := content.get("format_version"), int):
+        raise UserError(f"{path} is not a checkpoint that `detector train` wrote.")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade.")
+    return content
+
+
+def load_network(path: Path) -> Network:
+    content = read_checkpoint(path)
+    try:
+        with torch.device("meta"):  # skips a random initialisation that would be overwritten at once
+            network = Network(msgspec.convert(content["spec"], ModelSpec))
+        network.load_state_dict(content["weights"], assign=True)
+    except (msgspec.ValidationError, KeyError, RuntimeError) as error:
+        raise UserError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
+    return network.eval()

@@ -1,0 +1,142 @@
+"""Runs a `ModelSpec`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from detector.model.layers import (
+    IMAGE,
+    Activation,
+    Conv,
+    Dropout,
+    Feature,
+    Layer,
+    MaxPool,
+    Route,
+    Shortcut,
+    Upsample,
+    Yolo,
+    output_shapes,
+)
+from detector.model.spec import BOX_VALUES, ModelSpec
+from detector.model.timm_backbones import create_backbone
+
+ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "leaky": partial(nn.LeakyReLU, 0.1, inplace=True),
+    "leaky_0.01": partial(nn.LeakyReLU, 0.01, inplace=True),
+    "linear": nn.Identity,
+    "relu": partial(nn.ReLU, inplace=True),
+    "mish": nn.Mish,
+    "swish": nn.SiLU,
+    "logistic": nn.Sigmoid,
+}
+OBJECTNESS_BIAS = -5.0  # nearly every prior is background; starting at 0.5 would swamp the first steps
+
+
+class ConvBlock(nn.Sequential):
+    conv: nn.Conv2d
+    norm: nn.Module
+
+    def __init__(self, channels: int, layer: Conv) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(
+            channels, layer.filters, layer.size, layer.stride, layer.size // 2, groups=layer.groups, bias=not layer.norm
+        )
+        self.norm = nn.BatchNorm2d(layer.filters) if layer.norm else nn.Identity()
+        self.activation = ACTIVATIONS[layer.activation]()
+
+
+class Network(nn.Module):
+    """uint8 images in, raw predictions out. `blocks[n]` holds the weights of `spec.layers[n]`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        features = [layer for layer in spec.layers if isinstance(layer, Feature)]
+        self.backbone = create_backbone(spec.backbone, features) if spec.backbone else None
+        inputs = [IMAGE, *output_shapes(spec.layers)]
+        self.blocks = nn.ModuleList(_block(layer, inputs[n].channels) for n, layer in enumerate(spec.layers))
+        self.reused = {n for layer in spec.layers for n in _sources(layer)}
+        for name, colour in (("mean", spec.mean), ("std", spec.std)):
+            self.register_buffer(name, 255 * torch.tensor(colour, device="cpu").view(3, 1, 1), persistent=False)
+        with torch.no_grad():
+            for head in self.heads():
+                assert head.bias is not None
+                head.weight.mul_(0.1)
+                bias = head.bias.zero_().view(-1, BOX_VALUES + len(spec.classes))
+                bias[:, 4] = OBJECTNESS_BIAS
+                bias[:, BOX_VALUES:] = -math.log(max(len(spec.classes) - 1, 0.01))  # each class equally likely
+
+    def heads(self) -> list[nn.Conv2d]:
+        """The convolution that makes each scale's predictions."""
+        return [self.conv_block(n - 1).conv for n, layer in enumerate(self.spec.layers) if isinstance(layer, Yolo)]
+
+    def conv_block(self, place: int) -> ConvBlock:
+        block = self.blocks[place]
+        assert isinstance(block, ConvBlock)
+        return block
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B, H, W, 3] RGB in 0 to 255 to [B, P, 5 + classes] logits, in the order of `Priors`."""
+        maps = self.output_maps((images.permute(0, 3, 1, 2) - self.mean) / self.std)  # the view is channels-last
+        values = BOX_VALUES + len(self.spec.classes)
+        return torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, values) for x in maps], dim=1)
+
+    def output_maps(self, x: Tensor) -> list[Tensor]:
+        """Normalised [B, 3, H, W] to one [B, anchors * (5 + classes), rows, columns] per scale."""
+        features = iter(self.backbone(x) if self.backbone is not None else ())
+        kept: dict[int, Tensor] = {}
+        outputs = []
+        for place, (layer, block) in enumerate(zip(self.spec.layers, self.blocks, strict=True)):
+            if isinstance(layer, Feature):
+                x = next(features)
+            elif isinstance(layer, Route):
+                parts = [
+                    kept[n] if layer.groups == 1 else kept[n].chunk(layer.groups, 1)[layer.group] for n in layer.sources
+                ]
+                x = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+            elif isinstance(layer, Shortcut):
+                x = x + kept[layer.source]
+            elif isinstance(layer, Yolo):
+                outputs.append(x)
+            x = block(x)
+            if place in self.reused:
+                kept[place] = x
+        return outputs
+
+
+class _EvenMaxPool(nn.MaxPool2d):
+    """Darknet pads an even window by one more at the far edge than at the near one."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        assert isinstance(self.kernel_size, int)
+        near, far = (self.kernel_size - 1) // 2, self.kernel_size // 2
+        return super().forward(F.pad(x, (near, far, near, far), mode="replicate"))
+
+
+def _block(layer: Layer, channels: int) -> nn.Module:
+    match layer:
+        case Conv():
+            return ConvBlock(channels, layer)
+        case MaxPool(size, stride) if size % 2 == 0 and stride == 1:
+            return _EvenMaxPool(size, stride)
+        case MaxPool(size, stride):
+            return nn.MaxPool2d(size, stride, padding=(size - 1) // 2)
+        case Upsample():
+            return nn.Upsample(scale_factor=layer.stride)
+        case Shortcut():
+            return ACTIVATIONS[layer.activation]()
+        case Dropout():
+            return nn.Dropout(layer.probability)
+    return nn.Identity()
+
+
+def _sources(layer: Layer) -> tuple[int, ...]:
+    return layer.sources if isinstance(layer, Route) else (layer.source,) if isinstance(layer, Shortcut) else ()
