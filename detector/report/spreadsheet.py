@@ -1,0 +1,28 @@
+"""CSV files that a spreadsheet opens without running anything."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from detector.files import atomic
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write a column for every key that any row has. Text that would run as a formula gets a leading apostrophe."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    table = [columns, *([row.get(key) for key in columns] for row in rows)]
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, line) for line in table)
+    with atomic(path) as file:
+        file.write(text.getvalue().encode())
+
+
+def _inert(cell: Any) -> str:
+    text = "" if cell is None else str(cell)
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
