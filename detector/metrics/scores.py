@@ -53,7 +53,8 @@ def score(records: Sequence[Record] | Records, detections: Sequence[Detections],
     for image in np.argsort(matches.truth.ids, kind="stable"):  # COCO ranks equal scores by image id
         coco.add(matches.truth[image], detections[image])
 
-    figures = {key: values.tolist() for key, values in (coco.compute() | voc.compute()).items()}
+    # torchmetrics turns the figures of a single class into scalars.
+    figures = {key: values.reshape(-1).tolist() for key, values in (coco.compute() | voc.compute()).items()}
     per_class = {
         classes[label]: ClassScores(boxes, **{key: values[label] for key, values in figures.items()})
         for label, boxes in enumerate(matches.box_counts(len(classes)).tolist())

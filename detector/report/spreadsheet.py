@@ -16,7 +16,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Write a column for every key that any row has. Text that would run as a formula gets a leading apostrophe."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    table = [columns, *([row.get(key) for key in columns] for row in rows)]
+    table: list[Sequence[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
     text = io.StringIO()
     csv.writer(text).writerows(map(_inert, line) for line in table)
     with atomic(path) as file:

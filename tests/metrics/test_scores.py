@@ -9,6 +9,11 @@ from tests.metrics.scenes import BIRD, CAT, CLASSES, DOG, found, random_split, r
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def test_one_class():
+    scores = score([record((CAT, square(0)), (CAT, square(1)))], [found((CAT, square(0), 0.8))], ["cat"])
+    assert (scores.map, scores.voc_map) == (pytest.approx(51 / 101), 0.5)
+
+
 def test_a_class_with_no_boxes_is_left_out_of_the_mean():
     truth = record((CAT, square(0)), (BIRD, square(2)), ignore=[1])
     scores = score([truth], [found((DOG, square(1), 0.9), (CAT, square(0), 0.8))], CLASSES)
