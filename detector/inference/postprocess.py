@@ -1,0 +1,64 @@
+"""From a network's candidates to detections: the one way out, for every runtime."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from detector.boxes.nms import nms
+
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+NMS_IOU = 0.45
+MAX_DET = 1000
+MULTI_LABEL_BELOW = 0.05  # a lower conf is for measuring AP, to which a box's second guess adds
+SAME_BOX_IOU = 0.85  # boxes of two classes that overlap more are two opinions of one object
+CANDIDATES_PER_DETECTION = 20  # bounds the work of NMS, even for an untrained network at conf=0
+MIN_CANDIDATES = 6000
+
+
+@dataclass(frozen=True)
+class Postprocess:
+    conf: Fraction | None = None  # the lowest score to report; None is the model's own
+    nms_iou: Fraction = NMS_IOU
+    max_det: Annotated[int, Meta(ge=1)] = MAX_DET  # for each picture, or each tile
+    multi_label: bool | None = None  # may one box have several classes? None: only below MULTI_LABEL_BELOW
+
+
+class Candidates(NamedTuple):
+    """A runtime's answer for one view. It may leave out the priors that have no score above `conf`."""
+
+    boxes: np.ndarray  # [K, 4] float32 xyxy in pixels of the view
+    scores: np.ndarray  # [K, C] float32, objectness times class probability
+
+
+class Found(NamedTuple):
+    """Best first."""
+
+    boxes: np.ndarray  # [N, 4]
+    scores: np.ndarray  # [N]
+    labels: np.ndarray  # [N]
+
+    def take(self, rows: np.ndarray) -> "Found":
+        return Found(self.boxes[rows], self.scores[rows], self.labels[rows])
+
+
+def select(candidates: Candidates, settings: Postprocess) -> Found:
+    """Threshold and suppress. `settings.conf` is a number by now."""
+    assert settings.conf is not None
+    multi_label = settings.conf < MULTI_LABEL_BELOW if settings.multi_label is None else settings.multi_label
+    flat, class_count = candidates.scores.ravel(), candidates.scores.shape[1]
+    places = np.flatnonzero(flat > settings.conf)
+    if len(places) > (most := max(MIN_CANDIDATES, CANDIDATES_PER_DETECTION * settings.max_det)):
+        places = np.sort(places[np.argpartition(flat[places], -most)[-most:]])
+    places = places[np.argsort(-flat[places], kind="stable")]
+    if not multi_label:
+        places = places[np.sort(np.unique(places // class_count, return_index=True)[1])]  # each prior's best class
+
+    priors, labels = np.divmod(places, class_count)
+    found = Found(candidates.boxes[priors], flat[places], labels)
+    found = found.take(nms(found.boxes, found.labels, settings.nms_iou, settings.max_det))
+    if not multi_label and len(np.unique(found.labels)) > 1:
+        found = found.take(nms(found.boxes, None, max(SAME_BOX_IOU, settings.nms_iou), settings.max_det))
+    return found

@@ -1,0 +1,92 @@
+"""PyTorch: the runtime for GPUs, and for a network that cannot wait to be converted."""
+
+from functools import lru_cache
+from threading import Lock
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from detector.boxes.priors import Priors
+from detector.inference.postprocess import Candidates
+from detector.inference.runtimes.base import Runtime
+from detector.model.folding import folded
+from detector.model.network import Network
+from detector.model.spec import BOX_VALUES, height_and_width
+
+BATCH_PIXELS = 8 * 416 * 416  # on a CPU, larger batches fall out of the cache
+MAX_BATCH = 8
+GPU_FACTOR = 4
+MAX_GRAPHS = 16
+WARM_UP_RUNS = 3  # cuDNN chooses its kernels and takes its workspace before the capture
+NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+_priors = lru_cache(maxsize=64)(Priors.of)
+
+
+class TorchRuntime(Runtime):
+    """Runs a folded copy of `network`, on the device that it is on."""
+
+    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+        self.device, self.dtype = network.mean.device, dtype
+        self.network = folded(network).eval().requires_grad_(False)
+        for conv in self.network.modules():
+            if isinstance(conv, torch.nn.Conv2d):  # autocast would cast these weights anew for every batch
+                conv.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        height, width = height_and_width(network.spec.size)
+        self.batch = min(max(BATCH_PIXELS // (height * width), 1), MAX_BATCH)
+        self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1
+        self.name = f"PyTorch on {self.device}, {NAMES[dtype]}"
+
+    @torch.inference_mode()
+    def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
+        logits = self.forward(torch.from_numpy(images).to(self.device))
+        # No score exceeds its objectness, so only the priors that pass on that are decoded and leave the device.
+        objectness = logits[..., 4].float().sigmoid()
+        image, prior = (objectness > conf).nonzero(as_tuple=True)
+        chosen = logits[image, prior].float()
+        boxes = _priors(self.network.spec.scales, *images.shape[1:3], self.device).take(prior).decode(chosen[:, :4])
+        scores = chosen[:, BOX_VALUES:].sigmoid() * objectness[image, prior, None]
+        ends = np.searchsorted(image.cpu().numpy(), np.arange(1, len(images)))
+        return list(map(Candidates, np.split(boxes.cpu().numpy(), ends), np.split(scores.cpu().numpy(), ends)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
+            return self.network(images)
+
+
+class CudaGraphRuntime(TorchRuntime):
+    """Replays a recording of the network's kernels, since launching them one by one takes longer than they do."""
+
+    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+        super().__init__(network, dtype)
+        self.name += ", CUDA graphs"
+        self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        self.seen: set[torch.Size] = set()
+        self.pool = torch.cuda.graph_pool_handle()  # safe to share: one graph runs at a time, and its output is copied
+        self.lock = Lock()
+
+    def forward(self, images: Tensor) -> Tensor:
+        with self.lock, torch.cuda.device(self.device):
+            if images.shape not in self.graphs:
+                # Only a shape that comes again is worth recording.
+                if images.shape not in self.seen or len(self.graphs) == MAX_GRAPHS:
+                    self.seen.add(images.shape)
+                    return super().forward(images)
+                self.graphs[images.shape] = self._record(images.clone())
+            graph, inputs, outputs = self.graphs[images.shape]
+            inputs.copy_(images)
+            graph.replay()
+            return outputs.clone()
+
+    def _record(self, inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor]:
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_RUNS):
+                super().forward(inputs)
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=self.pool, stream=side, capture_error_mode="thread_local"):
+            outputs = super().forward(inputs)
+        return graph, inputs, outputs
