@@ -60,7 +60,12 @@ class Records:
         return map(self.__getitem__, range(len(self)))
 
     def take(self, indices: Iterable[int]) -> Records:
-        return Records.of(map(self.__getitem__, indices))
+        chosen = np.fromiter(indices, np.int64)
+        counts = np.diff(self.starts)[chosen]
+        starts = np.concatenate([[0], counts.cumsum()])
+        rows = np.arange(starts[-1]) + np.repeat(self.starts[:-1][chosen] - starts[:-1], counts)
+        per_image = self.paths[chosen], self.ids[chosen], self.sizes[chosen]
+        return Records(*per_image, starts, self.boxes[rows], self.labels[rows], self.ignore[rows])
 
     def shapes(self) -> np.ndarray:
         """[N, 2] width and height of every box that is not ignored, as fractions of its image's long side."""

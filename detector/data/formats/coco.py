@@ -1,0 +1,147 @@
+"""COCO: one JSON file for many images."""
+
+import codecs
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import msgspec
+
+from detector.data.formats.sheet import (
+    MAX_COCO_BYTES,
+    UNREADABLE,
+    Sheet,
+    class_name,
+    declared_size,
+    flag,
+    head_of,
+    number,
+    read_bytes,
+)
+from detector.data.problems import Problems
+from detector.data.tree import name_of
+from detector.errors import UserError
+
+Id = int | float | str
+
+
+# Only these fields are ever built, so the polygons that make up most of a COCO file cost no memory.
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str = ""
+    coco_url: str | None = None
+    path: str | None = None
+    width: Any = None
+    height: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id | None = None
+    category_id: Id | None = None
+    bbox: Any = None
+    iscrowd: Any = 0
+    ignore: Any = 0
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: Id
+    supercategory: Any = None
+
+
+class _Document(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation] | None = None
+    categories: list[_Category] | None = None
+
+
+@dataclass(frozen=True)
+class CocoFile:
+    path: str
+    sheets: list[Sheet]  # each `image` is still the name as written
+    full_paths: list[str | None]  # where some tools also say each image is
+    categories: dict[int | str, str]
+
+
+def is_coco(path: str) -> bool:
+    """Whether a file holds COCO boxes, or is named as if it did: a damaged one must not be passed over."""
+    name = name_of(path).lower()
+    if name.startswith(("captions_", "image_info_", "stuff_", "panoptic_")):
+        return False
+    head = head_of(path, 1 << 20).replace(b"\0", b"")
+    if re.match(rb"[^\[{]*\[", head):  # a list: detections, or another tool's format
+        return False
+    named = re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name)
+    return bool(named or re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head)) and b'"caption"' not in head
+
+
+def read_file(path: str, problems: Problems) -> CocoFile:
+    document = _parse(path)
+    categories = {_id(category.id): class_name(category.name) for category in document.categories or []}
+    if any(categories[_id(category.id)] != class_name(category.name) for category in document.categories or []):
+        raise UserError(f"{path} gives one category id to several names. Give each category its own id.")
+    sheets: dict[int | str, Sheet] = {}
+    for image in document.images:
+        if (id_ := _id(image.id)) in sheets:
+            raise UserError(f"{path} gives the id {id_} to several images, so its boxes could belong to any of them.")
+        name = image.file_name.strip() or image.coco_url or image.path or ""
+        sheets[id_] = Sheet(name, path, declared_size(image.width, image.height), id_)
+    used = set()
+    for annotation in document.annotations or []:
+        sheet, category = sheets.get(_id(annotation.image_id)), _id(annotation.category_id)
+        if sheet is None:
+            problems.add("Box skipped: no image has its image_id", path, f"(id {annotation.image_id})")
+            continue
+        corners = UNREADABLE if annotation.category_id is None else _corners(annotation)
+        if corners is UNREADABLE:
+            problems.add("Box skipped: it lacks a category_id or four numbers in bbox", path, f"({sheet.image})")
+        elif category not in categories:
+            raise UserError(
+                f"{path} uses category_id {category} for {sheet.image}, but does not list it. Add it there."
+            )
+        used.add(category)
+        sheet.add(categories.get(category, ""), corners, flag(annotation.iscrowd) or flag(annotation.ignore))
+    for root in _roots(document.categories or []) - used:
+        del categories[root]
+    return CocoFile(path, list(sheets.values()), [image.path for image in document.images], categories)
+
+
+def _parse(path: str) -> _Document:
+    content = read_bytes(path, MAX_COCO_BYTES).removeprefix(codecs.BOM_UTF8)
+    if b"NaN" in content or b"Infinity" in content:  # Python writes these, and one bad box must not lose the file
+        content = re.sub(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])", b"null", content)
+    try:
+        return msgspec.json.decode(content, type=_Document)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} is not a COCO file: {error}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is cut short, damaged or not UTF-8 ({error}). Export or copy it again.") from error
+
+
+def _id(value: Id | None) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(value, int):
+        return value
+    whole = re.fullmatch(r"(-?\d{1,18})(\.0*)?", text := str(value).strip())
+    return int(whole[1]) if whole else text
+
+
+def _corners(annotation: _Annotation) -> tuple[float, float, float, float]:
+    with suppress(TypeError, ValueError):
+        if not annotation.bbox:  # the extent of its polygons
+            polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+            xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+            return min(xs), min(ys), max(xs), max(ys)
+        x, y, width, height = map(number, annotation.bbox)
+        if isinstance(annotation.bbox, list) and not isnan(x + y + width + height):
+            return x, y, x + width, y + height
+    return UNREADABLE
+
+
+def _roots(categories: list[_Category]) -> set[int | str]:
+    """Roboflow lists the project itself as a category, with all real ones beneath it."""
+    parents = {str(category.supercategory) for category in categories}
+    return {_id(c.id) for c in categories if c.supercategory == "none" and c.name in parents and c.name != "none"}

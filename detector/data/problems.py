@@ -1,0 +1,35 @@
+"""What was skipped or mended while reading, gathered into one warning."""
+
+import os
+from collections import defaultdict
+
+from detector.errors import UserError
+
+
+class Problems:
+    """Places, such as `labels/a.txt line 3`, grouped under a phrase that says what happened there."""
+
+    def __init__(self, root: str) -> None:
+        self._prefix = os.path.join(root, "")
+        self.places: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, what: str, file: str, detail: str = "") -> None:
+        place = f"{file.removeprefix(self._prefix)} {detail}".rstrip()
+        self.places[what].append(place.encode(errors="replace").decode())  # a file's name need not be valid text
+
+    def describe(self, most: int | None = None) -> str:
+        """One line for each kind of problem, with up to `most` of its places."""
+        lines = []
+        for what, places in self.places.items():
+            distinct = list(dict.fromkeys(places))
+            more = f" and {len(distinct) - most:,} more" if most and len(distinct) > most else ""
+            lines.append(f"  {what} ({len(places):,}): {', '.join(distinct[:most])}{more}")
+        return "\n".join(lines)
+
+    def refusal(self, summary: str, about: str = "") -> UserError:
+        """An error for a whole set, whose cause is the commonest problem that starts with `about`."""
+        kinds = [what for what in self.places if what.startswith(about)] or list(self.places)
+        if not kinds:
+            return UserError(summary)
+        what = max(kinds, key=lambda what: len(self.places[what]))
+        return UserError(f"{summary}\nMostly: {what}, as in {', '.join(list(dict.fromkeys(self.places[what]))[:3])}.")

@@ -1,0 +1,27 @@
+"""Where a data set lies and how to read it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """The `data.*` keys about reading. conf/data/source.yaml explains each."""
+
+    root: Path | None = None
+    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    train: Path | None = None
+    val: Path | None = None
+    test: Path | None = None
+    names: str | list[str] | None = None
+    unlabelled: Literal["auto", "skip", "background"] = "auto"
+    val_share: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    train_split: Literal["train", "trainval", "val"] = "train"
+    download: Literal["voc"] | None = None
+
+    @property
+    def given_splits(self) -> dict[str, Path]:
+        return {name: path for name in ("train", "val", "test") if (path := getattr(self, name))}
