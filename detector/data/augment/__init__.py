@@ -1,0 +1,1 @@
+"""Augmentation: albumentations transforms, chosen in conf/augment/."""

@@ -1,0 +1,45 @@
+"""Decoded training images, kept in one bounded block of memory that all loader workers share."""
+
+import shutil
+import sys
+
+import numpy as np
+import psutil
+import torch
+
+from detector.data.images import read_image
+from detector.data.records import Records
+from detector.data.resizing import resize
+
+
+class ImageCache:
+    """Image `n`, shrunk by `zooms[n]`. The first images that fit in `budget` bytes are decoded only once."""
+
+    def __init__(self, records: Records, zooms: np.ndarray, budget: int, shared: bool) -> None:
+        if shared and sys.platform == "linux":  # containers give /dev/shm little room, and batches pass through it
+            budget = min(budget, shutil.disk_usage("/dev/shm").free // 4)
+        budget = min(budget, psutil.virtual_memory().available // 4)
+        self.paths = records.paths
+        self.sizes = (records.sizes * zooms.clip(max=1)[:, None]).round().astype(int).clip(min=1)
+        ends = np.cumsum(3 * self.sizes.prod(axis=1))
+        self.starts = np.append(0, ends[ends <= budget])
+        self.pixels = torch.empty(int(self.starts[-1]), dtype=torch.uint8)
+        self.filled = torch.zeros(len(self.starts) - 1, dtype=torch.bool)
+        if shared:
+            self.pixels.share_memory_()
+            self.filled.share_memory_()
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """[H, W, 3] uint8, which must not be written to."""
+        width, height = self.sizes[index].tolist()
+        if index >= len(self.filled):
+            return self._decode(index, width, height)
+        image = self.pixels.numpy()[self.starts[index] : self.starts[index + 1]].reshape(height, width, 3)
+        if not self.filled.numpy()[index]:  # two workers may both get here, and then write the same bytes
+            image[:] = self._decode(index, width, height)
+            self.filled[index] = True
+        image.flags.writeable = False
+        return image
+
+    def _decode(self, index: int, width: int, height: int) -> np.ndarray:
+        return resize(read_image(self.paths[index], max(width, height))[0], width, height)
