@@ -79,21 +79,26 @@ class Shape(NamedTuple):
 IMAGE = Shape(3, 1)
 
 
+def output_shape(layer: Layer, earlier: Sequence[Shape]) -> Shape:
+    """What `layer` puts out, given what each layer before it does."""
+    channels, stride = earlier[-1] if earlier else IMAGE
+    match layer:
+        case Feature():
+            return Shape(layer.channels, layer.stride)
+        case Conv():
+            return Shape(layer.filters, stride * layer.stride)
+        case MaxPool():
+            return Shape(channels, stride * layer.stride)
+        case Upsample():
+            return Shape(channels, stride // layer.stride)
+        case Route():
+            joined = sum(earlier[source].channels for source in layer.sources)
+            return Shape(joined // layer.groups, earlier[layer.sources[0]].stride)
+    return Shape(channels, stride)
+
+
 def output_shapes(layers: Sequence[Layer]) -> list[Shape]:
     shapes: list[Shape] = []
-    channels, stride = IMAGE
     for layer in layers:
-        match layer:
-            case Feature():
-                channels, stride = layer.channels, layer.stride
-            case Conv():
-                channels, stride = layer.filters, stride * layer.stride
-            case MaxPool():
-                stride *= layer.stride
-            case Upsample():
-                stride //= layer.stride
-            case Route():
-                channels = sum(shapes[source].channels for source in layer.sources) // layer.groups
-                stride = shapes[layer.sources[0]].stride
-        shapes.append(Shape(channels, stride))
+        shapes.append(output_shape(layer, shapes))
     return shapes
