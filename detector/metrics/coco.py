@@ -1,6 +1,8 @@
 """COCO's average precision."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,19 @@ def _most_of_one_class(images: Iterable[np.ndarray]) -> int:
     return max((int(np.bincount(labels).max(initial=0)) for labels in images), default=0)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The backend wants a dict for each box. Making them sets off garbage collections that double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def _class_ap(true: Columns, found: Columns, cap: int) -> np.ndarray:
     """[10] one class's AP at each IoU threshold."""
     images = np.union1d(true["image_id"], found["image_id"])
@@ -89,12 +104,12 @@ def _class_ap(true: Columns, found: Columns, cap: int) -> np.ndarray:
 
 def _as_coco(columns: Columns, images: np.ndarray) -> COCO:
     columns = _take(columns, slice(*np.searchsorted(columns["image_id"], [images[0], images[-1] + 1])))
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    rows = enumerate(zip(*(column.tolist() for column in columns.values()), strict=True), 1)
     coco = COCO()
     coco.dataset = {
         "images": [{"id": image} for image in images.tolist()],
         "categories": [{"id": 1}],
-        "annotations": [dict(zip(columns, row), id=n, category_id=1, area=1) for n, row in enumerate(rows, 1)],  # noqa: B905
+        "annotations": [dict(zip(columns, row, strict=True), id=n, category_id=1, area=1) for n, row in rows],
     }
     coco.createIndex()
     return coco

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.data.formats.coco import image_ids
 from detector.data.records import Detections, Record, Records
 from detector.metrics.coco import CocoAP, detection_cap
 from detector.metrics.curves import best_confidence
@@ -50,7 +51,7 @@ def score(records: Sequence[Record] | Records, detections: Sequence[Detections],
     cap = detection_cap(matches.truth, detections)
     coco = CocoAP(len(classes), cap, sync_on_compute=False)
     coco.update([], [])  # torchmetrics warns of a metric that was never updated
-    for image in np.argsort(matches.truth.ids, kind="stable"):  # COCO ranks equal scores by image id
+    for image in np.argsort(image_ids(records)):  # COCO ranks equal scores by image id
         coco.add(matches.truth[image], detections[image])
 
     # torchmetrics turns the figures of a single class into scalars.
