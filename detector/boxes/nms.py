@@ -43,6 +43,6 @@ def nms(boxes: np.ndarray, labels: np.ndarray | None, iou: float, limit: int) ->
 def _survivors(beats: np.ndarray) -> np.ndarray:
     """Only a survivor suppresses. Applying that rule until nothing changes gives greedy NMS's answer, in few rounds."""
     alive = np.ones(len(beats), bool)
-    while not np.array_equal(alive, alive := ~beats[alive].any(axis=0)):
-        pass
+    while not np.array_equal(alive, unbeaten := np.logical_not(beats[alive].any(axis=0))):
+        alive = unbeaten
     return alive

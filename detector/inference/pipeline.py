@@ -1,7 +1,7 @@
 """Decoding, the network and post-processing, overlapped, in order and in constant memory."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -25,25 +25,22 @@ MAX_DECODERS = 8
 SORTED_BATCHES = 4  # so many batches' worth of views are sorted by shape at a time
 
 
-def detect_one(picture: Picture, spec: ModelSpec, runtime: Runtime, settings: Postprocess) -> Result:
-    """The shortest wait for one picture: no threads, and every core on it."""
-    return _detect([prepare(picture, spec)], spec, runtime, settings)[0]
+def detect_each(
+    pictures: Iterable[Picture], spec: ModelSpec, runtime: Runtime, settings: Postprocess, on_error: OnError
+) -> Iterator[Result]:
+    """The shortest wait for each picture: no reading ahead, and every core on it."""
+    for chunk in _chunks(map(partial(_attempt, spec=spec), pictures), 1, on_error):
+        yield from _detect(chunk, spec, runtime, settings)
 
 
 def detect_many(
     pictures: Iterable[Picture], spec: ModelSpec, runtime: Runtime, settings: Postprocess, on_error: OnError
 ) -> Iterator[Result]:
     """The most pictures a second."""
-
-    def attempt(picture: Picture) -> Prepared | UserError:
-        try:
-            return prepare(picture, spec)
-        except UserError as error:
-            return error
-
     wanted = runtime.batch * SORTED_BATCHES if runtime.batch > 1 else 1
     # Decoders run a whole chunk ahead, but for tiles, where one picture may be all that fits in memory.
-    prepared = ahead(attempt, pictures, min(cores(), MAX_DECODERS), 1 if spec.tile else max(wanted, 2 * runtime.lanes))
+    depth = 1 if spec.tile else max(wanted, 2 * runtime.lanes)
+    prepared = ahead(partial(_attempt, spec=spec), pictures, min(cores(), MAX_DECODERS), depth)
     chunks = _chunks(prepared, wanted, on_error)
     detect = partial(_detect, spec=spec, runtime=runtime, settings=settings)
     for results in (
@@ -52,7 +49,7 @@ def detect_many(
         yield from results
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Iterator[U]:
+def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Generator[U, None, None]:
     """`map` on other threads, at most `depth` items ahead of its reader."""
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(threads)
@@ -65,6 +62,13 @@ def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: i
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _attempt(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
+    try:
+        return prepare(picture, spec)
+    except UserError as error:
+        return error
 
 
 def _chunks(items: Iterable[Prepared | UserError], views: int, on_error: OnError) -> Iterator[list[Prepared]]:
@@ -104,5 +108,6 @@ def _run(views: list[View], runtime: Runtime, settings: Postprocess) -> list[Fou
             for place, candidates in zip(batch, answers, strict=True):
                 chosen = select(candidates, settings)
                 boxes = views[place].to_picture(chosen.boxes)
-                found[place] = chosen._replace(boxes=boxes).take((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
+                visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))  # not wholly on the padding
+                found[place] = chosen._replace(boxes=boxes).take(visible)
     return [found[place] for place in range(len(views))]

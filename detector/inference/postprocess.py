@@ -1,14 +1,12 @@
 """From a network's candidates to detections: the one way out, for every runtime."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Meta
 
 from detector.boxes.nms import nms
-
-Fraction = Annotated[float, Meta(ge=0, le=1)]
+from detector.errors import UserError
 
 NMS_IOU = 0.45
 MAX_DET = 1000
@@ -20,10 +18,17 @@ MIN_CANDIDATES = 6000
 
 @dataclass(frozen=True)
 class Postprocess:
-    conf: Fraction | None = None  # the lowest score to report; None is the model's own
-    nms_iou: Fraction = NMS_IOU
-    max_det: Annotated[int, Meta(ge=1)] = MAX_DET  # for each picture, or each tile
+    conf: float | None = None  # the lowest score to report; None is the model's own
+    nms_iou: float = NMS_IOU
+    max_det: int = MAX_DET  # for each picture, or each tile
     multi_label: bool | None = None  # may one box have several classes? None: only below MULTI_LABEL_BELOW
+
+    def __post_init__(self) -> None:
+        for key, value in (("conf", self.conf), ("nms_iou", self.nms_iou)):
+            if value is not None and not 0 <= value <= 1:
+                raise UserError(f"{key}={value} does not work: it is a fraction from 0 to 1.")
+        if self.max_det < 1:
+            raise UserError(f"max_det={self.max_det} does not work: it is at least 1.")
 
 
 class Candidates(NamedTuple):

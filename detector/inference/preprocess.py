@@ -1,15 +1,13 @@
 """From an image to the network's inputs: the one way in, for every runtime."""
 
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.images import as_rgb, read_image
 from detector.data.resizing import PAD, fitted, resize
 from detector.data.tiles import windows
-from detector.inference.sources import Frame, Picture
+from detector.inference.sources import Picture, decoded
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 
@@ -35,13 +33,8 @@ class Prepared(NamedTuple):
 
 def prepare(picture: Picture, spec: ModelSpec) -> Prepared:
     """Decode, cut and resize. The views depend on this picture alone, so no result depends on its batch."""
-    if isinstance(picture, str | Path):
-        # Tiles need every pixel, and stretching may need all of the short side.
-        needed = max(height_and_width(spec.size)) * (1 if spec.letterbox else 2)
-        pixels, (width, height) = read_image(Path(picture), None if spec.tile else needed)
-    else:
-        pixels = picture.pixels if isinstance(picture, Frame) else as_rgb(picture)
-        height, width = pixels.shape[:2]
+    needed = max(height_and_width(spec.size)) * (1 if spec.letterbox else 2)  # stretching needs the short side too
+    pixels, (width, height) = decoded(picture, None if spec.tile else needed)
     if spec.tile:
         views = [_view(pixels[w[1] : w[3], w[0] : w[2]], w, spec) for w in windows(width, height, spec.tile)]
     else:
@@ -49,16 +42,11 @@ def prepare(picture: Picture, spec: ModelSpec) -> Prepared:
     return Prepared(picture, (width, height), views)
 
 
-def fixed_shape(spec: ModelSpec) -> tuple[int, int] | None:
-    """The height and width of every view, if they do not follow the picture's."""
-    return None if spec.letterbox else height_and_width(spec.size)
-
-
 def _view(pixels: np.ndarray, window: np.ndarray, spec: ModelSpec) -> View:
-    if shape := fixed_shape(spec):
-        height, width = shape
-    else:
-        width, height = fitted(*(window[2:] - window[:2]).tolist(), spec.size)
+    height, width = height_and_width(spec.size)
+    if spec.letterbox:
+        x1, y1, x2, y2 = window.tolist()
+        width, height = fitted(x2 - x1, y2 - y1, spec.size)
     canvas = np.full((math.ceil(height / GRID) * GRID, math.ceil(width / GRID) * GRID, 3), PAD, np.uint8)
     canvas[:height, :width] = resize(pixels, width, height)
     return View(canvas, window, (width, height))

@@ -3,13 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
-from detector.data.images import as_rgb, read_image
 from detector.data.records import Detections
-from detector.inference.sources import Frame, Picture
+from detector.inference.drawing import draw
+from detector.inference.sources import Picture, decoded
 
 NOTEBOOK_SIDE = 1024
 
@@ -19,16 +19,14 @@ class Result(Detections):
     picture: Picture  # as it was given: a path holds no pixels, and is read again for a plot
     size: tuple[int, int]  # width and height as displayed
 
-    def plot(self) -> Image.Image:
-        """The picture with its boxes, names and scores."""
-        from detector.inference.drawing import draw
-
-        if isinstance(self.picture, str | Path):
-            pixels = read_image(Path(self.picture))[0]
-        else:
-            pixels = self.picture.pixels if isinstance(self.picture, Frame) else as_rgb(self.picture)
+    def annotated(self) -> np.ndarray:
+        """[H, W, 3] RGB: the picture with its boxes, names and scores."""
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
-        return Image.fromarray(draw(pixels, self.boxes, self.labels, captions))
+        return draw(decoded(self.picture)[0], self.boxes, self.labels, captions)
+
+    def plot(self) -> Image.Image:
+        """The annotated picture, to `.save(path)` or `.show()`."""
+        return Image.fromarray(self.annotated())
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())

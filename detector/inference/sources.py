@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,8 @@ import cv2
 import numpy as np
 from PIL.Image import Image
 
-from detector.data.images import IMAGE_SUFFIXES
+from detector.console import warn
+from detector.data.images import IMAGE_SUFFIXES, as_rgb, read_image
 from detector.errors import UserError
 
 VIDEO_SUFFIXES = {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
@@ -34,6 +36,10 @@ OnError = Callable[[UserError], None]
 
 def fail(error: UserError) -> None:
     raise error
+
+
+def warn_and_skip(error: UserError) -> None:
+    warn(f"{error} Skipped.")
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class Source:
     def is_video(self, name: str) -> bool:
         return self.live or _suffix(name) in VIDEO_SUFFIXES
 
+    @cached_property
     def length(self) -> int | None:
         """The number of pictures and frames, as far as the videos' headers know; None for a live source."""
         if self.live:
@@ -76,6 +83,23 @@ class Source:
                 yield from _frames(name, on_error)
             else:
                 yield name
+
+
+def decoded(picture: Picture, long_side: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
+    """RGB pixels, which for a file may be shrunk as far as `long_side`, and the full width and height."""
+    if isinstance(picture, str | Path):
+        return read_image(picture, long_side)
+    if not isinstance(picture, Picture):
+        raise UserError(f"An image is a path, an RGB NumPy array or a PIL image, not a {type(picture).__name__}.")
+    pixels = picture.pixels if isinstance(picture, Frame) else as_rgb(picture)
+    return pixels, (pixels.shape[1], pixels.shape[0])
+
+
+def listed(images: Picture | Iterable[Picture]) -> tuple[Iterable[Picture], int | None]:
+    """One picture or several as several, with their number if it is known."""
+    if isinstance(images, str | Path | Image | Frame) or (isinstance(images, np.ndarray) and images.ndim < 4):
+        return [images], 1
+    return images, len(images) if isinstance(images, Sized) else None
 
 
 def public_name(name: str) -> str:

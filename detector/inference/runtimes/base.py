@@ -1,10 +1,14 @@
 """What the pipeline asks of a runtime."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
 import numpy as np
 
 from detector.inference.postprocess import Candidates
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+OUTPUTS = ["boxes", "scores"]  # of an exported graph. Its own NMS is never used, so the caller's thresholds hold.
 
 
 class Runtime(ABC):

@@ -19,7 +19,7 @@ MAX_BATCH = 8
 GPU_FACTOR = 4
 MAX_GRAPHS = 16
 WARM_UP_RUNS = 3  # cuDNN chooses its kernels and takes its workspace before the capture
-NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _priors = lru_cache(maxsize=64)(Priors.of)
 
@@ -36,7 +36,7 @@ class TorchRuntime(Runtime):
         height, width = height_and_width(network.spec.size)
         self.batch = min(max(BATCH_PIXELS // (height * width), 1), MAX_BATCH)
         self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1
-        self.name = f"PyTorch on {self.device}, {NAMES[dtype]}"
+        self.name = f"PyTorch on {self.device}, {next(name for name in DTYPES if DTYPES[name] == dtype)}"
 
     @torch.inference_mode()
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:

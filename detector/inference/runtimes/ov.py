@@ -1,0 +1,103 @@
+"""OpenVINO: the fastest on a CPU."""
+
+from functools import cached_property
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Lock
+
+import numpy as np
+import openvino as ov
+
+from detector.errors import UserError
+from detector.hardware import cores
+from detector.inference.metadata import SPEC_KEY, stored_spec, to_metadata
+from detector.inference.postprocess import Candidates
+from detector.inference.runtimes.base import OUTPUTS, Precision, Runtime
+from detector.model.spec import ModelSpec
+
+METADATA = "framework"  # the section where OpenVINO also puts an ONNX file's metadata
+TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
+MAX_LANES = 8
+SMALL_MODEL_BYTES = 4_000_000  # so thin a network is no faster in bf16, only less exact
+
+core = ov.Core()
+
+
+def read(path: Path) -> tuple[ov.Model, ModelSpec]:
+    """An exported model, in OpenVINO's format or ONNX."""
+    try:
+        model = core.read_model(path)
+    except RuntimeError as error:
+        lacks = " lacks its .bin file," if path.suffix == ".xml" else ""
+        raise UserError(f"{path} is damaged,{lacks} or is not a model. Export it again.") from error
+    place = [METADATA, SPEC_KEY]
+    return model, stored_spec(model.get_rt_info(place).astype(str) if model.has_rt_info(place) else None, path)
+
+
+def from_onnx(graph: bytes, spec: ModelSpec) -> ov.Model:
+    model = core.read_model(graph)
+    for key, value in to_metadata(spec).items():
+        model.set_rt_info(value, [METADATA, key])
+    return model
+
+
+def save(model: ov.Model, path: Path) -> None:
+    try:
+        ov.save_model(model, path, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise UserError(f"Cannot write {path}. Check that its folder is writable, and the disk not full.") from error
+
+
+class OpenVinoRuntime(Runtime):
+    """The CPU plug-in keeps whatever follows the last convolutions in fp32, so boxes are decoded exactly.
+
+    Args:
+        lanes: how many pictures share the cores. One a core is the fastest way through a folder.
+    """
+
+    def __init__(self, model: ov.Model, precision: Precision = "auto", lanes: int = 1) -> None:
+        self.model = ov.Model([model.output(name) for name in OUTPUTS], model.get_parameters())
+        operations = self.model.get_ops()
+        size = sum(op.get_byte_size() for op in operations if isinstance(op, ov.op.Constant))
+        native = core.get_property("CPU", "INFERENCE_PRECISION_HINT")
+        if precision == "auto" and size > SMALL_MODEL_BYTES:
+            precision = "bf16" if native == ov.Type.bf16 else "fp16" if native == ov.Type.f16 else "fp32"
+        self.precision: Precision = "fp32" if precision == "auto" else precision
+        quantised = any(op.get_type_name() == "FakeQuantize" for op in operations)
+        self.name = f"OpenVINO on cpu, {'int8' if quantised else self.precision}"
+        self.lanes = lanes
+        self._idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
+        self._lock = Lock()
+
+    def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
+        try:
+            request = self._idle.get_nowait()
+        except Empty:
+            with self._lock:
+                request = self._compiled.create_infer_request()
+        answers = []
+        for image in images:
+            # Not `infer`, which would compute on this thread in addition to the lanes' own.
+            request.start_async(image[None], share_inputs=True)
+            request.wait()
+            answers.append(Candidates(*(tensor.data[0].copy() for tensor in request.output_tensors)))
+        self._idle.put(request)
+        return answers
+
+    def for_many(self) -> Runtime:
+        return self._for_many
+
+    @cached_property
+    def _for_many(self) -> Runtime:
+        return OpenVinoRuntime(self.model, self.precision, min(cores(), MAX_LANES))
+
+    @cached_property
+    def _compiled(self) -> ov.CompiledModel:
+        model = self.model.clone()
+        model.reshape([1, -1, -1, 3])
+        settings = {
+            "INFERENCE_PRECISION_HINT": TYPES[self.precision],
+            "NUM_STREAMS": str(self.lanes),
+            "ENABLE_CPU_PINNING": False,  # pinned threads would wait for a core that a decoder holds
+        }
+        return core.compile_model(model, "CPU", settings)
