@@ -29,13 +29,13 @@ OTHER_FORMATS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Labelling:
     """What a set's label files say, before any image is opened."""
 
     members: Members  # the images of every split, read or not
     splits: dict[str, list[Sheet]]  # splits that share an image share its sheet
-    classes: list[str] | None = None  # where the set lists them
+    classes: list[str]
     category_ids: dict[str, int] = field(default_factory=dict)
 
 
@@ -48,9 +48,9 @@ def open_tree(source: DataSource) -> tuple[Tree, Members]:
     root = os.path.abspath(source.root or ".")
     root = root if os.path.isdir(root) else _home_of(root)
     given = {}
-    for split, path in source.given_splits.items():
-        if not (found := [place for place in (Path(root, path), path) if place.exists()]):
-            raise UserError(f"data.{split}={path} does not exist{f', here or in {root}' if source.root else ''}.")
+    for split, written in source.given_splits.items():
+        if not (found := [place for place in (Path(root, written), written) if place.exists()]):
+            raise UserError(f"data.{split}={written} does not exist{f', here or in {root}' if source.root else ''}.")
         given[split] = [os.path.abspath(found[0])]
     paths = [path for [path] in given.values()]
     tree = Tree(root if source.root else os.path.commonpath([_home_of(path) for path in paths]))

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 
 from detector.console import say
 from detector.data.formats import coco
@@ -31,15 +32,18 @@ def read_coco(tree: Tree, given: Members, source: DataSource, select: Select, pr
         {split: list(sheets[split]) for split in sheets if split not in given},
         {split: list(sheets[split]) for split in given},
     )
-    labelling = Labelling(members, {split: [sheets[split][i] for i in members[split]] for split in select(members)}, [])
-    classes: dict[str, int | str] = {}
-    for document in documents.values():
+    splits = {split: [sheets[split][image] for image in members[split]] for split in select(members)}
+    return Labelling(members, splits, *_classes(documents.values()))
+
+
+def _classes(documents: Iterable[coco.CocoFile]) -> tuple[list[str], dict[str, int]]:
+    """The classes of all files, matched by name, and their ids unless the files' numberings clash."""
+    ids: dict[str, int | str] = {}
+    for document in documents:
         for id_, name in sorted(document.categories.items(), key=lambda item: (isinstance(item[0], str), item[0])):
-            classes.setdefault(name, id_)
-    labelling.classes = list(classes)
-    if len({*classes.values()}) == len(classes):  # files that number their classes differently can clash
-        labelling.category_ids = {name: id_ for name, id_ in classes.items() if isinstance(id_, int)}
-    return labelling
+            ids.setdefault(name, id_)
+    clash = len({*ids.values()}) < len(ids)
+    return list(ids), {name: id_ for name, id_ in ids.items() if isinstance(id_, int) and not clash}
 
 
 def _files_at(path: str, split: str, tree: Tree) -> list[str]:
@@ -78,12 +82,9 @@ def _locate_images(documents: dict[str, coco.CocoFile], tree: Tree, problems: Pr
     found = iter(Matcher(tree).match(references))
     for path, document in documents.items():
         for sheet, full_path in zip(document.sheets, document.full_paths, strict=True):
-            images = next(found) or [
-                p for p in (sheet.image, full_path) if p and os.path.isabs(p) and os.path.isfile(p)
-            ]
-            sheet.image = (
-                only_image(images[:1] if len({*images}) == 1 else images, problems, path, f"({sheet.image})") or ""
-            )
+            absolute = (name for name in (sheet.image, full_path) if name and os.path.isabs(name))
+            images = next(found) or list(filter(os.path.isfile, absolute))[:1]
+            sheet.image = only_image(images, problems, path, f"({sheet.image})") or ""
             if not sheet.names:
                 sheet.file = ""  # COCO cannot tell an empty image from one that nobody has labelled yet
 

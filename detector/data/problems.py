@@ -13,18 +13,25 @@ class Problems:
         self._prefix = os.path.join(root, "")
         self.places: dict[str, list[str]] = defaultdict(list)
 
+    def short(self, file: str) -> str:
+        return file.removeprefix(self._prefix)
+
     def add(self, what: str, file: str, detail: str = "") -> None:
-        place = f"{file.removeprefix(self._prefix)} {detail}".rstrip()
+        place = f"{self.short(file)} {detail}".rstrip()
         self.places[what].append(place.encode(errors="replace").decode())  # a file's name need not be valid text
 
-    def describe(self, most: int | None = None) -> str:
+    def describe(self, most: int) -> str:
         """One line for each kind of problem, with up to `most` of its places."""
         lines = []
         for what, places in self.places.items():
             distinct = list(dict.fromkeys(places))
-            more = f" and {len(distinct) - most:,} more" if most and len(distinct) > most else ""
+            more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
             lines.append(f"  {what} ({len(places):,}): {', '.join(distinct[:most])}{more}")
         return "\n".join(lines)
+
+    def listing(self) -> str:
+        """Every problem, on a line of its own."""
+        return "".join(f"{place}: {what}\n" for what, places in self.places.items() for place in places)
 
     def refusal(self, summary: str, about: str = "") -> UserError:
         """An error for a whole set, whose cause is the commonest problem that starts with `about`."""

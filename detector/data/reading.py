@@ -105,9 +105,9 @@ def _with_headers(sheets: list[Sheet], problems: Problems) -> list[tuple[Sheet, 
 
 
 def _classes(labelling: Labelling, sheets: list[Sheet], source: DataSource) -> list[str]:
-    used = {name: sheet.file for sheet in sheets for name in sheet.names if name}
     if not source.names:
-        return labelling.classes or sorted(used)
+        return labelling.classes
+    used = {name: sheet.file for sheet in sheets for name in sheet.names if name}
     classes = list(dict.fromkeys(given_names(source.names)))
     for name in sorted(used.keys() - classes):
         raise UserError(f"{used[name]} has the class {name}, which data.names lacks. Add it there.")

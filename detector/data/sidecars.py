@@ -43,7 +43,9 @@ def read_voc(tree: Tree, given: Members, source: DataSource, select: Select, pro
     if not labels:
         raise no_labels(tree, "VOC")
     members = _members(find_lists(tree), given, labels, source, matcher, problems)
-    return _read(members, select, labels, lambda image, file: voc.read_sheet(image, file, problems))
+    # Only the boxes tell a VOC set's classes, so every split is parsed, and the classes never depend on `select`.
+    splits = _sheets(members, list(members), labels, lambda image, file: voc.read_sheet(image, file, problems))
+    return Labelling(members, {split: splits[split] for split in select(members)}, sorted(_names_in(splits)))
 
 
 def read_yolo(tree: Tree, given: Members, source: DataSource, select: Select, problems: Problems) -> Labelling:
@@ -65,16 +67,16 @@ def read_yolo(tree: Tree, given: Members, source: DataSource, select: Select, pr
     names = {folder: stated or (read_names(file) if (file := nearest[folder]) else yolo.NUMBERED) for folder in folders}
 
     keypoints = bool(config and config.keypoints)
-    labelling = _read(
-        members, select, labels, lambda i, file: yolo.read_sheet(i, file, names[folder_of(file)], keypoints, problems)
+    splits = _sheets(
+        members,
+        select(members),
+        labels,
+        lambda image, file: yolo.read_sheet(image, file, names[folder_of(file)], keypoints, problems),
     )
-    if yolo.NUMBERED not in names.values():
-        labelling.classes = list(dict.fromkeys(name for listed in names.values() for name in listed))
-    else:
+    if yolo.NUMBERED in names.values():
         say("No class names were found, so the classes are numbered. Name them with data.names=FILE.")
-        used = {name for sheets in labelling.splits.values() for sheet in sheets for name in sheet.names if name}
-        labelling.classes = list(yolo.NUMBERED[: max(map(int, used), default=-1) + 1])
-    return labelling
+        return Labelling(members, splits, list(yolo.NUMBERED[: max(map(int, _names_in(splits)), default=-1) + 1]))
+    return Labelling(members, splits, list(dict.fromkeys(name for listed in names.values() for name in listed)))
 
 
 def _own_name(file: str) -> Reference:
@@ -115,16 +117,19 @@ def _members(
     return with_given(members, {split: images_in(paths, matcher, problems) for split, paths in given.items()})
 
 
-def _read(
-    members: Members, select: Select, labels: dict[str, str], parse: Callable[[str, str], Sheet | None]
-) -> Labelling:
+def _sheets(
+    members: Members, splits: list[str], labels: dict[str, str], parse: Callable[[str, str], Sheet | None]
+) -> dict[str, list[Sheet]]:
     @cache
     def sheet_of(image: str) -> Sheet | None:
         file = labels.get(image)
         return Sheet(image) if file is None else parse(image, file) if file else None
 
-    splits = {split: [sheet for image in members[split] if (sheet := sheet_of(image))] for split in select(members)}
-    return Labelling(members, splits)
+    return {split: [sheet for image in members[split] if (sheet := sheet_of(image))] for split in splits}
+
+
+def _names_in(splits: dict[str, list[Sheet]]) -> set[str]:
+    return {name for sheets in splits.values() for sheet in sheets for name in sheet.names if name}
 
 
 def _config(tree: Tree, source: DataSource) -> Config | None:

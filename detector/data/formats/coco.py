@@ -1,13 +1,18 @@
 """COCO: one JSON file for many images."""
 
 import codecs
+import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from math import isnan
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from detector.data.formats.sheet import (
     MAX_COCO_BYTES,
@@ -21,6 +26,7 @@ from detector.data.formats.sheet import (
     read_bytes,
 )
 from detector.data.problems import Problems
+from detector.data.records import Dataset, Record, Records
 from detector.data.tree import name_of
 from detector.errors import UserError
 
@@ -107,6 +113,52 @@ def read_file(path: str, problems: Problems) -> CocoFile:
     for root in _roots(document.categories or []) - used:
         del categories[root]
     return CocoFile(path, list(sheets.values()), [image.path for image in document.images], categories)
+
+
+def coco_document(dataset: Dataset, split: str, root: Path | None) -> dict[str, Any]:
+    """Exactly what was read. Difficult objects become crowds, which is how COCO says "neither right nor wrong".
+
+    `file_name` is relative to `root`, and `path` lets the file be read from anywhere on this computer.
+    """
+    records = dataset.splits[split]
+    images, categories = image_ids(records), category_ids(dataset)
+    prefix = os.path.join(os.path.abspath(root if root.is_dir() else root.parent), "") if root else ""
+    corners = records.boxes.astype(float)
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(3)
+    rows = zip(
+        np.repeat(images, np.diff(records.starts)).tolist(),
+        np.array(categories)[records.labels].tolist(),
+        boxes.tolist(),
+        boxes[:, 2:].prod(axis=1).round(3).tolist(),
+        records.ignore.astype(int).tolist(),
+        strict=True,
+    )
+    return {
+        "info": {},
+        "categories": [{"id": id_, "name": name} for id_, name in zip(categories, dataset.classes, strict=True)],
+        "images": [
+            {"id": id_, "file_name": path.removeprefix(prefix).replace(os.sep, "/"), "path": path}
+            | {"width": width, "height": height}
+            for id_, path, (width, height) in zip(images, records.paths.tolist(), records.sizes.tolist(), strict=True)
+        ],
+        "annotations": [
+            {"id": id_, "image_id": image, "category_id": category, "bbox": box, "area": area, "iscrowd": crowd}
+            for id_, (image, category, box, area, crowd) in enumerate(rows, 1)
+        ],
+    }
+
+
+def image_ids(records: Records | Sequence[Record]) -> list[int]:
+    """Most tools want numbers: COCO's own, or stems such as VOC's 2008_000123, or else a count from 1."""
+    ids = records.ids.tolist() if isinstance(records, Records) else [record.id for record in records]
+    numbers = [int(text) for id_ in ids if (text := str(id_).replace("_", "")).isdecimal() and len(text) < 19]
+    return numbers if len({*numbers}) == len(ids) else list(range(1, len(ids) + 1))
+
+
+def category_ids(dataset: Dataset) -> list[int]:
+    """The id of each class: COCO's own, or else the next free one from 1."""
+    free = count(max(dataset.category_ids.values(), default=0) + 1)
+    return [dataset.category_ids[name] if name in dataset.category_ids else next(free) for name in dataset.classes]
 
 
 def _parse(path: str) -> _Document:

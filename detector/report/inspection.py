@@ -1,0 +1,88 @@
+"""What a data set holds, as tables and sentences."""
+
+from collections import Counter
+
+import numpy as np
+from rich.box import SIMPLE
+from rich.table import Table
+from rich.text import Text
+
+from detector.boxes.anchors import fit_anchors, shape_iou
+from detector.data.fingerprints import identical_files
+from detector.data.problems import Problems
+from detector.data.records import Dataset, Records
+
+TOO_SMALL = 4  # pixels at the input: half a cell of the finest grid
+ANCHORS = 9
+
+
+def split_table(dataset: Dataset, input_size: tuple[int, int]) -> Table:
+    caption = (
+        f"Ignored: difficult or crowd. Too small: a side under {TOO_SMALL} px "
+        f"at an input of {input_size[0]}x{input_size[1]}; a larger size= helps."
+    )
+    table = _table("split", "images", "backgrounds", "boxes", "ignored", "too small", "usual size", caption=caption)
+    for name, records in dataset.splits.items():
+        backgrounds = (np.diff(records.starts) == 0).sum()
+        small = (input_shapes(records, input_size).min(axis=1) < TOO_SMALL).sum()
+        counts = len(records), backgrounds, len(records.boxes), records.ignore.sum(), small
+        [((width, height), _)] = Counter(map(tuple, records.sizes.tolist())).most_common(1)
+        table.add_row(name, *(f"{count:,}" for count in counts), f"{width}x{height}")
+    return table
+
+
+def class_table(dataset: Dataset) -> Table:
+    table = _table("boxes of class", *dataset.splits)
+    counts = np.array(
+        [np.bincount(records.labels, minlength=len(dataset.classes)) for records in dataset.splits.values()]
+    )
+    for name, row in zip(dataset.classes, counts.T, strict=True):
+        table.add_row(Text(name), *(f"{count:,}" for count in row))
+    return table
+
+
+def anchor_fit(records: Records, input_size: tuple[int, int]) -> str:
+    """How well anchors that are fitted to these boxes cover them."""
+    if not len(shapes := input_shapes(records, input_size)):
+        return "There are no boxes to fit anchors to."
+    anchors = fit_anchors(shapes, ANCHORS)
+    best = shape_iou(shapes, anchors).max(axis=1)
+    return (
+        f"Anchors, in pixels at the input: {' '.join(f'{width:.0f}x{height:.0f}' for width, height in anchors)}\n"
+        f"A box's best anchor has a mean IoU of {best.mean():.2f}, and at least 0.5 for {(best >= 0.5).mean():.1%}."
+    )
+
+
+def input_shapes(records: Records, input_size: tuple[int, int]) -> np.ndarray:
+    """[N, 2] width and height of the boxes that are not ignored, once each image fits a (height, width) input."""
+    scales = np.repeat((np.array(input_size[::-1]) / records.sizes).min(axis=1), np.diff(records.starts))
+    return ((records.boxes[:, 2:] - records.boxes[:, :2]) * scales[:, None])[~records.ignore]
+
+
+def note_overlaps(dataset: Dataset, problems: Problems) -> None:
+    """Add byte-identical images, which flatter the scores when splits share them, and classes that never train."""
+    splits = {name: records.paths.tolist() for name, records in dataset.splits.items()}
+    if "train" in splits:
+        splits.pop("trainval", None)  # it repeats train and val on purpose
+    homes: dict[str, list[str]] = {}
+    for name, paths in splits.items():
+        for path in paths:
+            homes.setdefault(path, []).append(name)
+    groups = identical_files(homes)
+    grouped = {path for group in groups for path in group}
+    for group in groups + [[path] for path, names in homes.items() if len(names) > 1 and path not in grouped]:
+        names = list(dict.fromkeys(name for path in group for name in homes[path]))
+        what = f"shared between {' and '.join(names)}" if len(names) > 1 else f"within {names[0]}"
+        problems.add(f"Identical images {what}", group[0], " ".join(f"= {problems.short(p)}" for p in group[1:]))
+    if training := dataset.splits.get("train") or dataset.splits.get("trainval"):
+        used = np.concatenate([records.labels for records in dataset.splits.values()])
+        for label in np.setdiff1d(used, training.labels):
+            problems.add("Class with boxes, but none to train on", dataset.classes[label])
+
+
+def _table(first: str, *headings: str, caption: str = "") -> Table:
+    table = Table(box=SIMPLE, caption=caption, caption_justify="left")
+    table.add_column(first, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
