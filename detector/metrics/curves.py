@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.metrics.matching import Matches, groups
+from detector.model.spec import DEFAULT_CONF
 
-DEFAULT_CONF = 0.25
 MIN_BOXES = 30  # with fewer, the best threshold is mostly luck
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.data.formats.coco import image_ids
 from detector.data.records import Detections, Record, Records
-from detector.metrics.coco import CocoAP, detection_cap
+from detector.metrics.coco import STANDARD_CAP, CocoAP, detection_cap
 from detector.metrics.curves import best_confidence
 from detector.metrics.matching import Matches, match
 from detector.metrics.voc import VocAP
@@ -38,6 +38,14 @@ class Scores:
     best_conf: float  # the confidence threshold with the best F1
     coco_cap: int  # COCO AP counted at most this many detections for each image and class
     hits_over_cap: int  # the correct detections that it left out
+
+    @property
+    def cap_note(self) -> str:
+        """What a reader must know about COCO's cap on detections; empty where the standard one lost nothing."""
+        counted = f"COCO AP counts {self.coco_cap:,} detections for each image and class"
+        if self.hits_over_cap:
+            return f"{counted}, which left out {self.hits_over_cap:,} correct ones. VOC AP counts them all."
+        return f"{counted}, not {STANDARD_CAP}, as the images are dense." if self.coco_cap > STANDARD_CAP else ""
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

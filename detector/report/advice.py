@@ -116,7 +116,9 @@ def _from_history(history: History) -> list[Advice]:
 
 def _from_classes(scores: Scores) -> list[Advice]:
     ranked = sorted(scores.per_class.items(), key=lambda item: item[1].ap_50)[:3]
-    weak = [f"{name} (AP50 {c.ap_50:.2f})" for name, c in ranked if c.ap_50 < 0.75 * scores.map_50]
+    weak = [
+        f"{name} (AP50 {c.ap_50:.2f} on {c.boxes:,} labelled)" for name, c in ranked if c.ap_50 < 0.75 * scores.map_50
+    ]
     remedy = "Check the labels there first, and add examples."
     return [Advice(f"Well below the other classes: {', '.join(weak)}.", remedy)] if weak else []
 

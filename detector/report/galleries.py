@@ -35,11 +35,10 @@ def miss_tiles(matches: Matches, classes: Sequence[str], conf: float) -> list[Ti
     tiles = []
     for image, row in worst_misses(matches, conf, TILES):
         record, name = matches.truth[image], classes[matches.truth.labels[row]]
-        marks = [(matches.truth.boxes[row], LABEL, name)]
+        marks = [(matches.truth.boxes[row], LABEL, "")]
         note, nearest = _what_came_instead(matches, row, conf)
         if nearest is not None:
             marks.append(_detection_mark(matches, nearest, classes))
-            note = f"{note} ({marks[-1][2]})"
         tiles.append(Tile(record.path, name, note, _close_up(record, marks)))
     return tiles
 
@@ -49,7 +48,7 @@ def unlabelled_tiles(matches: Matches, classes: Sequence[str], conf: float) -> l
     for row in unlabelled(matches, conf, TILES):
         record = matches.truth[matches.images[row]]
         marks = [_detection_mark(matches, row, classes), *((box, LABEL, "") for box in record.boxes)]
-        note = f"confidence {matches.scores[row]:.2f}"
+        note = f"confidence {matches.scores[row]:.2g}"
         tiles.append(Tile(record.path, classes[matches.labels[row]], note, _close_up(record, marks)))
     return tiles
 

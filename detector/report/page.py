@@ -19,7 +19,7 @@ from detector.report import plots
 from detector.report.advice import ERRORS, advice, verdict
 from detector.report.galleries import miss_tiles, unlabelled_tiles
 from detector.report.spreadsheet import write_csv
-from detector.report.tables import HEADINGS, cap_note
+from detector.report.tables import HEADINGS
 
 MAX_CLASS_ROWS = 100
 MAX_MATRIX_CLASSES = 20
@@ -56,7 +56,6 @@ def write_report(
         title=title,
         images=len(records),
         scores=scores,
-        cap_note=cap_note(scores),
         verdict=verdict(scores, confusion),
         advice=advice(scores, costs, confusion, classes, history),
         costs=sorted(((cost, ERRORS[kind]) for kind, cost in costs.items()), reverse=True),

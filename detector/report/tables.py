@@ -17,7 +17,7 @@ MAX_ROWS = 30
 
 def summary_table(scores: Scores) -> Table:
     """A row for each class, or for the weakest where there are many, and one for their mean."""
-    rows, notes = list(scores.per_class.items()), [cap_note(scores)]
+    rows, notes = list(scores.per_class.items()), [scores.cap_note]
     if len(rows) > MAX_ROWS:
         notes.append(f"The {MAX_ROWS} weakest of {len(rows)} classes; per_class.csv has them all.")
         rows = sorted(rows, key=lambda row: row[1].ap, reverse=True)[-MAX_ROWS:]
@@ -32,15 +32,3 @@ def summary_table(scores: Scores) -> Table:
     means = (scores.map, scores.map_50, scores.map_75, scores.voc07_map, scores.voc_map)
     table.add_row("all", f"{boxes:,}", *(f"{mean:.3f}" for mean in means), style="bold")
     return table
-
-
-def cap_note(scores: Scores) -> str:
-    """What the reader must know about COCO's cap on detections; empty where it made no difference."""
-    if scores.hits_over_cap:
-        return (
-            f"COCO AP counts {scores.coco_cap} detections for each image and class, which left out "
-            f"{scores.hits_over_cap:,} correct ones. VOC AP counts them all."
-        )
-    if scores.coco_cap != 100:
-        return f"The images are dense, so COCO AP counts {scores.coco_cap:,} detections per image and class, not 100."
-    return ""
