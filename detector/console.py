@@ -1,8 +1,12 @@
 """What commands print. Users' text is never read as markup, and lines are left for the terminal to wrap."""
 
+import os
+
 from rich.console import Console
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+# Of the processes of one job, only the first speaks. torchrun, Lightning and SLURM each number them in their own way.
+_rank = next((os.environ[name] for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if name in os.environ), "0")
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=_rank != "0")
 
 
 def say(message: str) -> None:

@@ -1,15 +1,18 @@
 """From the command line to a checked config."""
 
 import re
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import hydra
 import msgspec
+import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.errors import HydraException, InstantiationException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -25,17 +28,39 @@ PATH_KEYS |= {"data.root", "data.train", "data.val", "data.test", "data.names"}
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     """The command's config with `key=value` arguments applied."""
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        try:
-            return hydra.compose(command, [quoted(argument) for argument in arguments])
-        except MissingConfigException as error:
-            group, _, name = str(error.missing_cfg_file).rpartition("/")
-            raise UserError(f"There is no {group}={name}. {nearest(name, error.options or [])}") from error
-        except (HydraException, OmegaConfBaseException) as error:
-            if unknown := re.match(r"Could not override '(.+?)'", str(error)):
-                known = _keys(OmegaConf.to_container(hydra.compose(command)))
-                raise UserError(f"{command} has no key {unknown[1]}. {nearest(unknown[1], known)}") from error
-            raise UserError(f"{str(error).splitlines()[0]}. Arguments are written key=value.") from error
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"), explained(command):
+        return hydra.compose(command, overrides(arguments))
+
+
+def overrides(arguments: Sequence[str]) -> list[str]:
+    """Hydra's overrides for what the user typed. Configs are also sought in `--config-dir` and in ./conf."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path, default=Path("conf"))
+    options, rest = parser.parse_known_args(arguments)
+    # Lightning has more arguments than conf/ lists, and it checks their names itself.
+    result = [re.sub(r"^\+?(trainer\.)", r"++\1", quoted(argument)) for argument in rest]
+    if (folder := options.config_dir.resolve()).is_dir() and folder != CONF:
+        result.append(f"hydra.searchpath=[{_in_quotes(f'file://{folder}')}]")
+    return result
+
+
+@contextmanager
+def explained(command: str) -> Iterator[None]:
+    """Turn Hydra's complaints into a line that names the nearest valid key or value."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        raise UserError(f"There is no {group}={name}. {nearest(name, error.options or [])}") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if unknown := re.match(r"Could not override '(.+?)'", str(error)):
+            if (CONF / unknown[1]).is_dir():
+                raise UserError(f"Write +{unknown[1]}=..., with a plus sign.") from error
+            known = _keys(OmegaConf.to_container(hydra.compose(command)))
+            raise UserError(f"{command} has no key {unknown[1]}. {nearest(unknown[1], known)}") from error
+        if isinstance(error, OverrideParseException):
+            raise UserError(f"Cannot read {error.override}. Arguments are written key=value.") from error
+        raise UserError(" ".join(str(error).splitlines()[:2])) from error
 
 
 def quoted(argument: str) -> str:
@@ -43,12 +68,16 @@ def quoted(argument: str) -> str:
     key, _, value = argument.partition("=")
     if key.lstrip("+") not in PATH_KEYS or value == "null" or re.fullmatch(r"""(['"]).*\1""", value):
         return argument
-    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return f"{key}={_in_quotes(value)}"
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def typed(kind: type[T], node: DictConfig, prefix: str = "") -> T:
     """Build a dataclass from the keys of `node` that it has fields for, checking their types and ranges."""
-    values = {f.name: _plain(node[f.name]) for f in fields(kind) if f.name in node}  # type: ignore[arg-type]
+    values = {f.name: plain(node[f.name]) for f in fields(kind) if f.name in node}  # type: ignore[arg-type]
     prefix = f"{prefix}." if prefix else ""
     for name, hint in get_type_hints(kind).items():
         for choices in (get_args(h) for h in (hint, *get_args(hint)) if get_origin(h) is Literal):
@@ -65,7 +94,7 @@ def help_text(command: str, introduction: str) -> str:
     return f"{introduction.strip()}\n\nEvery key, with its default:\n\n{OmegaConf.to_yaml(compose(command, []))}"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 

@@ -44,5 +44,7 @@ def _run(command: str, arguments: list[str]) -> None:
     module = import_module(f"detector.commands.{command}")
     if {"-h", "--help"} & {*arguments}:
         print(help_text(command, module.__doc__ or ""))
+    elif command == "train":  # resuming and sweeping depend on the arguments as typed
+        module.run_arguments(arguments)
     else:
         module.run(compose(command, arguments))

@@ -1,0 +1,7 @@
+# Positives by IoU with the priors. What is background is still decided by the ignore mask.
+_target_: detector.assign.max_iou.MaxIoUAssigner
+pos_iou_thr: 0.5
+min_pos_iou: 0.0
+match_low_quality: true
+gt_max_assign_all: true
+conflicts: by_iou # or last_wins

@@ -1,0 +1,1 @@
+defaults: [default, _self_]

@@ -1,0 +1,34 @@
+defaults:
+  - data: [source, loading]
+  - model: resnet18
+  - assigner: default
+  - augment: default
+  - loss: default
+  - optim: default
+  - trainer: default
+  - logger: [csv, tensorboard]
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+out: null # default: a new folder under runs/
+resume: null # a run's folder: carry on from its last.ckpt, with its own config
+epochs: null # with neither this nor minutes, the length suits the size of the data
+minutes: null # validation included
+batch_size: null # over all devices
+size: null # the long side (416) or [height,width]. null: the model's own
+letterbox: null # true keeps the aspect ratio, false stretches. null: the model's own
+tile: null # cut pictures into squares of this many pixels before any resizing
+weights: null # a checkpoint or Darknet .weights to fine-tune, in place of model.*
+cfg: null # Darknet's .cfg, if it does not lie beside the weights
+names: null # Darknet's .names, likewise
+freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if they are pretrained
+seed: 0
+compile: null # torch.compile. null: for long runs on a GPU
+save_minutes: 3 # the longest time between two last.ckpt
+
+hydra:
+  output_subdir: null
+  sweep:
+    dir: ${out}/.hydra
+    subdir: ${hydra.job.num}

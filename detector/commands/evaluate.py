@@ -1,0 +1,134 @@
+"""Score a model, or another program's detections, and explain the errors.
+
+  detector evaluate weights=runs/first/best.ckpt data.root=my_photos split=test
+  detector evaluate weights=model.onnx data.root=my_photos
+  detector evaluate detections=results/ data.root=VOCdevkit split=test out=scores
+
+weights          a checkpoint, an exported model, or Darknet .weights
+detections       in place of weights: a COCO results file, or a folder of VOC comp4_det_* files
+data.root        a VOC, COCO or YOLO data set, as it lies on disk
+split            train, val, trainval or test; by default test where the set has one, else val
+out              where metrics.json, report.html and the detections go
+size             the input size; by default the model's own
+conf             the lowest score that counts; the model's own threshold never applies here
+nms_iou          of two boxes of one class that overlap more, only the better is kept
+max_det          the most boxes for an image
+trainer.devices  how many devices share the images; by default every GPU
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig
+
+from detector.commands.config import plain, typed
+from detector.commands.loading import load_detector, loading_options
+from detector.console import console, say, warn
+from detector.data.reading import read_dataset
+from detector.data.records import Dataset, Detections, Records
+from detector.data.source import DataSource
+from detector.data.splits import named_split
+from detector.errors import UserError
+from detector.files import new_folder, write_json
+from detector.inference.postprocess import Postprocess
+
+
+@dataclass(frozen=True)
+class Options:
+    weights: Path | None
+    detections: Path | None
+    split: str | None
+    out: Path | None
+    conf: float
+    nms_iou: float
+    max_det: int | None
+
+
+def run(cfg: DictConfig) -> None:
+    options, source = typed(Options, cfg), typed(DataSource, cfg.data, "data")
+    if (options.weights is None) == (options.detections is None):
+        raise UserError(
+            "Give one thing to score: a model with weights=, or another program's results with detections=."
+        )
+    dataset = read_dataset(source, [options.split] if options.split else None)
+    split = options.split or ("test" if "test" in dataset.splits else "val")
+    records = named_split(dataset, source, split)
+    if records.ignore.all():
+        raise UserError(f"The {split} split of {source.root} has no boxes to score against. Choose another split=.")
+    say(f"Scoring {len(records):,} {split} images.")
+
+    from detector.metrics.results import read_detections  # torchmetrics takes seconds to import
+
+    if options.detections:
+        detections = read_detections(options.detections, records, dataset)
+        _write(new_folder(options.out, "evaluate"), options.detections, split, dataset, records, detections, {})
+    else:
+        _evaluate_model(cfg, options, split, dataset, records)
+
+
+def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Dataset, records: Records) -> None:
+    from rich.progress import track
+
+    from detector.training.trainer import join_ranks, make_trainer
+    from detector.training.validation import enough_detections, in_order
+
+    most = enough_detections(records) if options.max_det is None else options.max_det
+    settings, file = Postprocess(options.conf, options.nms_iou, most), loading_options(cfg).file()
+    trainer = make_trainer({"precision": "32-true"} | plain(cfg.trainer))  # only its ranks and devices are used
+    ranks = join_ranks(trainer)
+    out = ranks.on_first(lambda: new_folder(options.out, "evaluate"))
+    own_device = ranks.count > 1 or cfg.trainer.accelerator != "auto"
+    detector = load_detector(cfg, trainer.strategy.root_device if own_device else None)
+    labels = _labels_by_name(detector.classes, dataset.classes)
+
+    share = range(ranks.rank, len(records), ranks.count)
+    stream = detector.stream(records.paths[share].tolist(), settings.conf, settings.nms_iou, settings.max_det)
+    shown = track(stream, "", len(share), console=console, transient=True, disable=not console.is_terminal)
+    shares = ranks.gather(dict(zip(share, (_relabelled(d, labels, dataset.classes) for d in shown), strict=True)))
+    if ranks.is_first:
+        used = {"conf": settings.conf, "nms_iou": settings.nms_iou, "max_det": most, "size": detector.spec.size}
+        _write(out, file, split, dataset, records, list(in_order(shares).values()), used)
+
+
+def _labels_by_name(model: tuple[str, ...], data: tuple[str, ...]) -> np.ndarray:
+    """For each of the model's classes, the data set's label of that name, or -1."""
+    labels = np.array([data.index(name) if name in data else -1 for name in model])
+    if (labels < 0).all():
+        raise UserError(
+            f"The model ({', '.join(model[:5])}) and the data set ({', '.join(data[:5])}) share no class name. "
+            "Darknet weights take their names from names=."
+        )
+    if unknown := [name for name in data if name not in model]:
+        warn(f"The model has no class {', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}; such boxes are missed.")
+    return labels
+
+
+def _relabelled(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:
+    known = labels[found.labels] >= 0
+    return Detections(found.boxes[known], found.scores[known], labels[found.labels[known]], classes)
+
+
+def _write(
+    out: Path,
+    scored: Path,
+    split: str,
+    dataset: Dataset,
+    records: Records,
+    detections: list[Detections],
+    settings: dict[str, Any],
+) -> None:
+    from detector.metrics.results import write_detections
+    from detector.metrics.scores import score
+    from detector.report.page import write_report
+    from detector.report.tables import summary_table
+
+    scores = score(records, detections, dataset.classes)
+    console.print(summary_table(scores), soft_wrap=False)
+    write_json(out / "metrics.json", scores.as_dict() | {"split": split, "images": len(records)} | settings, indent=1)
+    write_detections(out, split, records, detections, dataset)
+    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores)
+    say(f"Scores and detections are in {out}; {out / 'report.html'} shows the errors.")

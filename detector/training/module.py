@@ -1,0 +1,137 @@
+"""One training step, and one validation."""
+
+import sys
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from detector.boxes.priors import Priors
+from detector.data.batches import Batch, Piece
+from detector.data.records import Detections, Records
+from detector.errors import UserError
+from detector.inference.detector import Detector
+from detector.loss import YoloLoss
+from detector.model.finetune import freeze
+from detector.model.folding import folded
+from detector.model.network import Network
+from detector.training.clock import Clock
+from detector.training.optim import Average, OptimConfig, make_optimizers
+from detector.training.ranks import Ranks
+from detector.training.trainer import autocast_dtype
+from detector.training.validation import EVALUATION_CONF, EVALUATION_NMS_IOU, Validation, enough_detections, scored
+
+cached_priors = lru_cache(64)(Priors.of)
+
+
+class DetectorModule(LightningModule):
+    """Trains `network`, and validates and saves `average.network`."""
+
+    def __init__(
+        self, network: Network, frozen_stages: int, loss: YoloLoss, optim: OptimConfig, clock: Clock, val: Records
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False  # the loss is normalised over all pieces and ranks before any backward
+        freeze(network, 5)
+        self.backbone = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
+        freeze(network.requires_grad_(), frozen_stages)
+        self.network = folded(network, only=lambda norm: not norm.weight.requires_grad).train()
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.average = Average(network.to(memory_format=torch.channels_last), optim.ema_share)  # type: ignore[call-overload]
+        self.loss, self.optim, self.clock, self.val = loss, optim, clock, val
+        self.ranks = Ranks()
+        self.seed = 0
+        self.clip: float | None = None
+        self.validate_every = 1  # epochs
+        self.signal = 0  # the number of a signal that asks this rank to stop
+        self.stop_signal = 0  # the same, once all ranks know of it
+        self.validation: Validation | None = None  # the latest; only the first rank has it
+        self._found: dict[int, Detections] = {}
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        self.average.network.to(self.device)
+        # A fused step unscales fp16 gradients itself, too late for clipping.
+        fused = not (self.clip and self.trainer.precision == "16-mixed")
+        return make_optimizers(self.network, self.backbone, self.optim, fused)
+
+    def training_step(self, batch: Batch | UserError, _: int) -> dict[str, Any]:
+        if isinstance(batch, UserError):
+            raise batch
+        clock, ranks = self.clock, self.ranks
+        self._seed_dropout()
+        [positives] = ranks.sum(sum(len(piece.targets.positives.prior) for piece in batch.pieces))
+        terms = torch.zeros(3, device=self.device)
+        for piece in batch.pieces:
+            with nullcontext() if piece is batch.pieces[-1] else self._without_sync():
+                share = self._loss(piece) / max(positives, 8)  # a few backgrounds alone must not make a huge step
+                with torch.autocast(self.device.type, enabled=False):
+                    self.manual_backward(share.sum() * ranks.count)  # DDP divides by the ranks again
+            terms += share.detach()
+
+        rate = self.optim.rate(clock.step, clock.progress())
+        with torch.autocast(self.device.type, enabled=False):
+            for optimizer in self.trainer.strategy._lightning_optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = rate * group["full_lr"]
+                optimizer.step()
+                optimizer.zero_grad()
+
+        clock.step += 1
+        clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
+        self.stop_signal = round(signals / max(signalled, 1))
+        self.average.update(self.network, clock.step, last=clock.done)
+        due = clock.just_passed(self.validate_every) and clock.progress() < 0.9
+        self.trainer.val_check_batch = 1 if due else sys.maxsize
+        self.trainer.should_stop = clock.done  # Lightning then validates once more
+        return {"terms": terms, "lr": rate * self.optim.lr}
+
+    def _loss(self, piece: Piece) -> Tensor:
+        """[3] box, objectness and class terms, summed over the piece."""
+        _, height, width, _ = piece.images.shape
+        logits = self.network(piece.images)
+        priors = cached_priors(self.network.spec.scales, height, width, self.device)
+        with torch.autocast(self.device.type, enabled=False):
+            return torch.stack(self.loss(logits, priors, piece.targets, height * width))
+
+    def _without_sync(self) -> Any:
+        strategy = self.trainer.strategy
+        return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) else nullcontext()
+
+    def _seed_dropout(self) -> None:
+        """By the step, so that a resumed run draws what an unbroken one would."""
+        seed = hash((self.seed, self.clock.step, self.ranks.rank))
+        (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if self.clip:
+            nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], self.clip)
+
+    def on_validation_start(self) -> None:
+        self._began = self.clock.now()
+        if self.ranks.count > 1:  # each rank has its own BatchNorm statistics, and the first rank's are saved
+            for buffer in self.average.network.buffers():
+                if buffer.device == self.device and buffer.is_floating_point():
+                    torch.distributed.broadcast(buffer, 0)
+        self._detector = Detector.from_network(self.average.network, autocast_dtype(self.trainer))
+
+    def validation_step(self, indices: list[int], _: int) -> None:
+        if self.signal and not self.clock.done:
+            return
+        paths = [self.val[index].path for index in indices]
+        with torch.autocast(self.device.type, enabled=False):
+            found = self._detector.predict(paths, EVALUATION_CONF, EVALUATION_NMS_IOU, enough_detections(self.val))
+        self._found |= zip(indices, found, strict=True)
+
+    def on_validation_epoch_end(self) -> None:
+        shares, self._found = self.ranks.gather(self._found), {}
+        del self._detector
+        [cut_short] = self.ranks.sum(self.signal and not self.clock.done)
+        complete = self.ranks.is_first and not cut_short
+        self.validation = scored(self.val, shares, self.network.spec.classes) if complete else None
+        if not self.clock.done:
+            [self.clock.reserve] = self.ranks.sum((self.clock.now() - self._began) * self.ranks.is_first)
