@@ -31,6 +31,7 @@ from detector.data.images import UnreadableImageError, read_image
 from detector.data.reading import read_with_problems
 from detector.data.records import Dataset, Records
 from detector.data.source import DataSource
+from detector.data.tree import INSPECTION
 from detector.errors import UserError
 from detector.files import RUNS, atomic, new_folder
 from detector.inference.drawing import contact_sheet, draw
@@ -60,13 +61,13 @@ def run(cfg: DictConfig) -> None:
     say(f"\n{anchor_fit(training, size)}\n")
     note_overlaps(dataset, problems)
     if problems.places:
-        warn(f"Problems in the data set (problems.txt lists them all):\n{problems.describe(NAMED)}")
+        warn(f"Problems in the data set ({INSPECTION} lists them all):\n{problems.describe(NAMED)}")
     else:
         say("No problems found.")
 
     out = new_folder(options.out, "inspect")
     (out / "annotations").mkdir()
-    _write(out / "problems.txt", problems.listing())
+    _write(out / INSPECTION, problems.listing())
     for split in dataset.splits:
         _write(out / "annotations" / f"{split}.json", json.dumps(coco_document(dataset, split, source.root)))
     if options.pictures:
@@ -83,16 +84,18 @@ def _write_pictures(out: Path, cfg: DictConfig, dataset: Dataset, training: Reco
 
 
 def _labelled_samples(records: Records, count: int) -> Iterator[Sample]:
-    """Images spread evenly through a split, shrunk before they are drawn on so that captions stay readable."""
+    """Images spread evenly through a split, resized before they are drawn on so that captions stay readable."""
+    from detector.data.resizing import fitted, resize  # OpenCV, which the tables do not wait for
+
     for record in records.take(np.unique(np.linspace(0, len(records) - 1, count).astype(int))):
         try:
-            picture = Image.fromarray(read_image(record.path, CELL)[0])
+            picture = read_image(record.path, CELL)[0]
         except UnreadableImageError as error:
             warn(str(error))
             continue
-        picture.thumbnail((CELL, CELL))
-        scale = np.divide(picture.size, (record.width, record.height))
-        yield np.asarray(picture), record.boxes * np.tile(scale, 2), record.labels
+        width, height = fitted(record.width, record.height, CELL)
+        scale = (width / record.width, height / record.height) * 2
+        yield resize(picture, width, height), record.boxes * scale, record.labels
 
 
 def _write_sheet(path: Path, samples: Iterable[Sample], classes: Sequence[str]) -> None:

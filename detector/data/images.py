@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = HEIC_SUFFIXES | {
     *(".bmp", ".gif", ".tif", ".tiff", ".jp2", ".pgm", ".ppm"),
 }
 MAX_PIXELS = 250_000_000
-END_OF_JPEG = b"\xff\xd9"
+START_OF_JPEG, END_OF_JPEG = b"\xff\xd8", b"\xff\xd9"
 # EXIF orientation -> how stored pixels become upright: (swap the axes, then mirror x, then mirror y).
 TURNS = {
     1: (False, False, False),
@@ -88,8 +88,7 @@ def read_image(path: str | Path, long_side: int | None = None) -> tuple[np.ndarr
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced[scale]
             if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
                 return _upright(pixels, header.orientation), header.displayed
-        # The end marker makes the JPEG decoder finish a short file. Other formats never read that far.
-        with Image.open(io.BytesIO(content + END_OF_JPEG)) as image:
+        with Image.open(io.BytesIO(_ended(content) if content.startswith(START_OF_JPEG) else content)) as image:
             image.draft(None, (max(header.width // scale, 1), max(header.height // scale, 1)))
             return as_rgb(image), header.displayed
 
@@ -108,6 +107,13 @@ def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
     else:
         pixels = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     return _upright(_array_as_rgb(pixels), orientation)
+
+
+def _ended(jpeg: bytes) -> bytes:
+    """A JPEG that the decoder will finish even if it was cut short, in a scan or in the tables between two scans."""
+    last = max(jpeg.rfind(b"\xff\xc4"), jpeg.rfind(b"\xff\xda"))
+    whole = last + 2 + max(int.from_bytes(jpeg[last + 2 : last + 4]), 2) <= len(jpeg)
+    return (jpeg if whole else jpeg[:last]) + END_OF_JPEG
 
 
 def _array_as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -151,12 +157,14 @@ def _header(file: IO[bytes]) -> Header:
 
 def _bare_jpeg_header(file: IO[bytes]) -> Header | None:
     """The header of a JPEG without EXIF data, at a fraction of Pillow's cost, which would dominate reading a set."""
-    head, at = file.read(4096), 2
-    while head.startswith(b"\xff\xd8") and at + 10 <= len(head):
+    head, at, header = file.read(4096), 2, None
+    while head.startswith(START_OF_JPEG) and at + 10 <= len(head):
         marker, length, _, height, width, channels = struct.unpack_from(">HHBHHB", head, at)
         if marker in (0xFFC0, 0xFFC2) and width and height:  # the frame header, baseline or progressive
-            return Header(width, height, 1, channels != 4)
-        if marker == 0xFFE1 or marker < 0xFFC0:
+            header = Header(width, height, 1, channels != 4)
+        elif marker == 0xFFDA:  # the pixels begin
+            return header
+        elif marker == 0xFFE1 or marker < 0xFFC0:  # EXIF data, or no marker at all
             break
         at += 2 + length
     return None

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from detector.console import say
-from detector.data.formats import coco, voc, yolo
+from detector.data.formats import coco, voc, yolo, yolo_config
 from detector.data.formats.sheet import Sheet, head_of, read_text
 from detector.data.images import IMAGE_SUFFIXES
 from detector.data.matching import Matcher, Reference, only_image, tails
@@ -58,6 +58,8 @@ def open_tree(source: DataSource) -> tuple[Tree, Members]:
         tree.include(root)
     for path in paths:
         include_split(tree, path)
+        if not source.root and (path.lower().endswith(".json") or not tree.images):
+            tree.include(_home_of(path))
     return tree, given
 
 
@@ -65,14 +67,11 @@ def include_split(tree: Tree, path: str) -> None:
     """Make sure that a split's images and labels are listed, even where they lie outside the root."""
     if os.path.isdir(path):
         tree.include(path)
-        return
-    if not path.lower().endswith(".json"):
+    elif not path.lower().endswith(".json"):
         for written in dict.fromkeys(os.path.dirname(entry) for entry in _entries(path)):
             folder = os.path.normpath(os.path.join(folder_of(path), written))
             if written and os.path.isdir(folder) and not any(_holds(tree.root, tail) for tail in tails(written)[:-1]):
                 tree.include(folder)
-    if not tree.images:
-        tree.include(_home_of(path))
 
 
 def detect_format(tree: Tree, source: DataSource) -> str:
@@ -95,7 +94,7 @@ def detect_format(tree: Tree, source: DataSource) -> str:
         examples = " and ".join(f"{name.upper()} ({os.path.relpath(path, tree.root)})" for name, path in found.items())
         choices = " or ".join(f"data.format={name}" for name in found)
         raise UserError(f"{tree.root} holds labels as {examples}. Choose with {choices}.")
-    if found or texts:
+    if found or texts or any(map(yolo_config.is_config, tree.files(*yolo_config.CONFIG_SUFFIXES))):
         return next(iter(found), "yolo")
     raise no_labels(tree, "VOC, COCO or YOLO")
 

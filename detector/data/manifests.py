@@ -1,8 +1,9 @@
 """Sets whose label files each cover many images: COCO."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import islice
 
 from detector.console import say
 from detector.data.formats import coco
@@ -81,10 +82,19 @@ def _locate_images(documents: dict[str, coco.CocoFile], tree: Tree, problems: Pr
         references += [Reference(sheet.image, bases) for sheet in document.sheets]
     found = iter(Matcher(tree).match(references))
     for path, document in documents.items():
-        for sheet, full_path in zip(document.sheets, document.full_paths, strict=True):
+        matches = list(islice(found, len(document.sheets)))
+        pairs = {
+            (image, sheet.image) for sheet, images in zip(document.sheets, matches, strict=True) for image in images
+        }
+        claims = Counter(image for image, _ in pairs)
+        for sheet, images, full_path in zip(document.sheets, matches, document.full_paths, strict=True):
             absolute = (name for name in (sheet.image, full_path) if name and os.path.isabs(name))
-            images = next(found) or list(filter(os.path.isfile, absolute))[:1]
-            sheet.image = only_image(images, problems, path, f"({sheet.image})") or ""
+            images = images or list(filter(os.path.isfile, absolute))[:1]
+            if len(images) == 1 and claims[images[0]] > 1:
+                problems.add("Entry skipped: another one leads to the same image", path, f"({sheet.image})")
+                sheet.image = ""
+            else:
+                sheet.image = only_image(images, problems, path, f"({sheet.image})") or ""
             if not sheet.names:
                 sheet.file = ""  # COCO cannot tell an empty image from one that nobody has labelled yet
 

@@ -25,11 +25,11 @@ class Matcher:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_place: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
+        self._by_place: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
         for image in tree.images:
             stem = folded(stem_of(image))
             self._by_stem[stem].append(image)
-            self._by_place[place_of(folder_of(image)), stem].append(image)
+            self._by_place[place_of(folder_of(image))].setdefault(stem, []).append(image)
 
     def match(self, references: Sequence[Reference], taken: Iterable[str] = ()) -> list[list[str]]:
         """The images that each reference could mean: one, if all is well.
@@ -52,22 +52,23 @@ class Matcher:
         written, _, name = reference.name.replace("\\", "/").rpartition("/")
         stems = _stems(name)
         for folder, place in _readings(written, reference.bases):
-            images = [image for stem in stems for image in self._by_place.get((place, stem), ())]
+            if place not in self._by_place:
+                continue
+            images = [image for stem in stems for image in self._by_place[place].get(stem, ())]
             if len(stems) > 1:  # it has a suffix, and a.png is not a.jpg
                 images = [image for image in images if stems[0] in (folded(name_of(image)), folded(stem_of(image)))]
             if len(images) > 1:
                 images = [image for image in images if folder_of(image) == folder] or images
                 images = [image for image in images if name in (name_of(image), stem_of(image))] or images
-            if images:
-                return images
+            return images
         return []
 
     def _elsewhere(self, reference: Reference, claimed: set[str], labelled: set[tuple], settled: bool) -> list[str]:
         written, _, name = reference.name.replace("\\", "/").rpartition("/")
         stems, readings = _stems(name), _readings(written, reference.bases)
-        for _, place in readings:  # the same place and another suffix
-            if images := [image for image in self._by_place.get((place, stems[-1]), ()) if image not in claimed]:
-                return images
+        here = next((self._by_place[place] for _, place in readings if place in self._by_place), {})
+        if images := [image for image in here.get(stems[-1], ()) if image not in claimed]:  # with another suffix
+            return images
         namesakes = [images for stem in stems if len(images := self._by_stem.get(stem, [])) <= MAX_NAMESAKES]
         home, words = readings[0]
         split = self.tree.split_of(home)

@@ -114,6 +114,9 @@ def _members(
         everything = source.unlabelled == "background"
         images = [i for i in tree.images if everything or folder_of(i) in folders or tree.split_of(folder_of(i))]
         members = split_by_folder(images, tree)
+    if described and not {*described, *given} & {"train", "trainval"}:  # only the images to keep apart are listed
+        listed = {image for images in members.values() for image in images}
+        members |= {"train": rest} if (rest := [image for image in labels if image not in listed]) else {}
     return with_given(members, {split: images_in(paths, matcher, problems) for split, paths in given.items()})
 
 

@@ -14,6 +14,7 @@ from detector.data.images import IMAGE_SUFFIXES
 
 NOT_DATA = {"__MACOSX", "$RECYCLE.BIN", "lost+found", "@eaDir", "node_modules", "site-packages", "runs"}
 NOT_DATA |= {"SegmentationClass", "SegmentationObject", "SegmentationClassAug"}  # masks, named as the photos are
+INSPECTION = "problems.txt"  # marks the results of `inspect`, whose annotations would pass for a second format
 # Words that say what a folder holds, not which part of the set it is.
 ROLES = {"images", "image", "imgs", "img", "jpegimages", "photos", "pictures", "imagesets", "main"}
 ROLES |= {"labels", "label", "annotations", "annotation", "annots", "anns", "ann", "xml", "xmls", "txt", "instances"}
@@ -55,6 +56,8 @@ class Tree:
         real = Path(folder).resolve()
         if any(passed.is_relative_to(real) for passed in route):  # a link back up
             return
+        if route and (real / INSPECTION).exists():
+            return
         self._folders.add(folder)
         with os.scandir(folder) as entries:
             listing = sorted((entry.name, entry.path, entry.is_dir()) for entry in entries)
@@ -95,11 +98,10 @@ def place_of(folder: str) -> tuple[str, ...]:
 def split_named(path: str) -> str | None:
     """The split in a relative path such as `valid/images`, `train2017` or `obj_Train_data`.
 
-    The outermost name counts, as `test/train` holds pictures of trains; one that names several splits does not.
+    A name that says nothing else counts most (`train_data/val`), then the outermost (`test/train` holds trains).
     """
-    for part in path.split(os.sep):
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        named = {SPLITS[word] for word in words if word in SPLITS}
-        if len(named) == 1:
+    parts = [re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower()) for part in path.split(os.sep)]
+    for words in sorted(parts, key=lambda words: bool({*words} - ROLES - SPLITS.keys())):
+        if len(named := {SPLITS[word] for word in words if word in SPLITS}) == 1:
             return named.pop()
     return None

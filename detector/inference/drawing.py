@@ -32,7 +32,7 @@ def draw(image: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Seq
     canvas = np.array(image)
     height, width = canvas.shape[:2]
     side = math.sqrt(height * width)
-    line, font_size = max(round(side / 300), 1), max(round(side / 36), 10)
+    line, font_size = math.ceil(side / 300), max(round(side / 36), 10)
     corners = np.nan_to_num(np.reshape(boxes, (-1, 4))).clip(0, [width, height] * 2).round().astype(int).tolist()
     items = list(zip(corners, map(colour_of, labels), captions, strict=True))[::-1]
     for (x1, y1, x2, y2), colour, _ in items:

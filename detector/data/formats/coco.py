@@ -80,8 +80,10 @@ def is_coco(path: str) -> bool:
     head = head_of(path, 1 << 20).replace(b"\0", b"")
     if re.match(rb"[^\[{]*\[", head):  # a list: detections, or another tool's format
         return False
+    if re.search(rb'"caption"\s*:', head) and not re.search(rb'"(bbox|categories)"', head):
+        return False
     named = re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name)
-    return bool(named or re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head)) and b'"caption"' not in head
+    return bool(named or re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head))
 
 
 def read_file(path: str, problems: Problems) -> CocoFile:

@@ -43,7 +43,7 @@ def read_config(path: str) -> Config:
         keys = _yaml(read_text(path), path)
     if not isinstance(keys, dict):
         raise UserError(f"{path} should hold the keys train, val and names.")
-    keys = {key: value for key, value in keys.items() if value and value not in NOTHING}
+    keys = {key.lower(): value for key, value in keys.items() if value and value not in NOTHING}
     splits = {SPLITS[key]: _texts(value, key, path) for key, value in keys.items() if key in SPLITS}
     names = keys.get("names")
     return Config(
