@@ -6,11 +6,9 @@ from torch import Tensor
 
 def first_of_each(keys: Tensor) -> Tensor:
     """[N] bool: which of these non-negative integers are the first of their value."""
-    if not len(keys):
-        return keys.bool()
     place = torch.arange(len(keys), device=keys.device)
-    first = keys.new_empty(int(keys.max()) + 1).scatter_reduce_(0, keys, place, "amin", include_self=False)
-    return first[keys] == place
+    first = keys.new_empty(_span(keys)).scatter_reduce_(0, keys, place, "amin", include_self=False)
+    return first.gather(0, keys) == place
 
 
 def reserve(boxes: Tensor, priors: Tensor) -> Tensor:
@@ -28,20 +26,28 @@ def reserve(boxes: Tensor, priors: Tensor) -> Tensor:
     reserved = torch.zeros_like(boxes, dtype=torch.bool)
     place = torch.arange(len(boxes), device=boxes.device)
     while len(place):
-        won = first_of_each(boxes) & first_of_each(priors)
+        won = _places(first_of_each(boxes) & first_of_each(priors))
         reserved[place[won]] = True
-        still_open = ~(_among(boxes, won) | _among(priors, won))
-        place, boxes, priors = place[still_open], boxes[still_open], priors[still_open]
+        still_open = _places(~(_among(boxes, won) | _among(priors, won)))
+        place, boxes, priors = (part.gather(0, still_open) for part in (place, boxes, priors))
     return reserved
 
 
 def add_unreserved(priors: Tensor, reserved: Tensor, wanted: Tensor) -> Tensor:
     """[N] bool: the `reserved` pairs, and for each other prior the best of its `wanted` pairs."""
-    free = (wanted & ~_among(priors, reserved)).nonzero()[:, 0]
-    return reserved.index_fill(0, free[first_of_each(priors[free])], True)
+    free = _places(wanted & ~_among(priors, _places(reserved)))
+    return reserved.index_fill(0, free[first_of_each(priors.gather(0, free))], True)
 
 
-def _among(keys: Tensor, chosen: Tensor) -> Tensor:
-    """`isin(keys, keys[chosen])` without its sort."""
-    seen = chosen.new_zeros(int(keys.max()) + 1 if len(keys) else 0)
-    return seen.index_fill_(0, keys[chosen], True)[keys]
+def _among(keys: Tensor, places: Tensor) -> Tensor:
+    """`isin(keys, keys[places])` without its sort."""
+    return keys.new_zeros(_span(keys), dtype=torch.bool).index_fill_(0, keys[places], True).gather(0, keys)
+
+
+def _places(mask: Tensor) -> Tensor:
+    # Indexing by a mask finds these again each time, and `gather` is several times as fast as indexing.
+    return mask.nonzero()[:, 0]
+
+
+def _span(keys: Tensor) -> int:
+    return int(keys.max()) + 1 if len(keys) else 0

@@ -14,7 +14,7 @@ from detector.boxes.padded import PaddedBoxes
 
 # The 2x2 cells nearest to a centre, as steps towards it: its own cell, the two beside it, and the diagonal one.
 STEPS = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]])
-OWN, DIAGONAL = 0, 3
+DIAGONAL = 3
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,19 @@ class LabelEncoder:
         anchors = np.concatenate([scale.anchors for scale in scales])
         fits = torch.from_numpy(shape_iou(sizes.double().numpy(), anchors))  # [N, A]
 
-        row, anchor, step = reachable.nonzero(as_tuple=True)
-        fit, prior = fits[row, anchor], slots[row, anchor, step]
-        # A box tries every anchor of its own cell before any neighbour's. The sort is stable, so ties keep box order.
-        ranking = (fit + 2 * (step == OWN)).argsort(descending=True, stable=True)
-        row, step, fit, prior = row[ranking], step[ranking], fit[ranking], prior[ranking]
-        slot = image[row] * prior_count + prior
+        # Each pair is a place in [N, A, 4]. The sort is stable, so equal fits keep the order of the boxes.
+        ranked = fits.flatten().argsort(descending=True, stable=True) * len(STEPS)
+        # A box tries every anchor of its own cell before any neighbour's.
+        pairs = torch.cat([ranked, (ranked[:, None] + torch.arange(1, len(STEPS))).flatten()])
+        pairs = pairs.masked_select(reachable.take(pairs))
+        row = pairs // (len(anchors) * len(STEPS))
+        slot = (slots + image[:, None, None] * prior_count).take(pairs)  # no two images share one
         chosen = reserve(row, slot)
         if self.extra_iou is not None:
-            chosen = add_unreserved(slot, chosen, wanted=(fit > self.extra_iou) & (step != DIAGONAL))
-        return Positives(image[row[chosen]], prior[chosen], box[row[chosen]])
+            wanted = (fits > self.extra_iou)[..., None] & (torch.arange(len(STEPS)) != DIAGONAL)
+            chosen = add_unreserved(slot, chosen, wanted.take(pairs))
+        row, pairs = row[chosen], pairs[chosen]
+        return Positives(image[row], slots.take(pairs), box[row])
 
 
 def _slots(

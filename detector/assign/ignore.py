@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from detector.assign.overlaps import best_overlap, inside, is_background
+from detector.assign.overlaps import best_iou_from, best_overlap, inside, is_background
 
 
 def ignore_mask(predicted: Tensor, boxes: Tensor, regions: Tensor, threshold: float) -> Tensor:
@@ -17,5 +17,5 @@ def ignore_mask(predicted: Tensor, boxes: Tensor, regions: Tensor, threshold: fl
     Returns:
         [B, P] bool.
     """
-    best = best_overlap(boxes, predicted).maximum(best_overlap(regions, predicted, inside))
+    best = best_iou_from(boxes, predicted, threshold).maximum(best_overlap(regions, predicted, inside))
     return ~is_background(best, threshold)

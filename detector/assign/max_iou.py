@@ -1,26 +1,25 @@
 """MaxIoU assignment: each prior is ignored, background, or answers for one box."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from detector.assign.contest import add_unreserved, reserve
-from detector.assign.overlaps import Overlap, best_overlap, inside, is_background, piece_length
+from detector.assign.contest import reserve
+from detector.assign.matrix import Measure, OverlapMatrix, Pairs
+from detector.assign.overlaps import best_overlap, inside, is_background
 from detector.assign.positives import Positives
 from detector.boxes.anchors import Scale
-from detector.boxes.iou import centre_and_size, pairwise_iof, pairwise_iou
+from detector.boxes.iou import broadcast_iou, centre_and_size, pairwise_iof
 from detector.boxes.padded import NO_LABEL, PaddedBoxes
 from detector.boxes.priors import Priors
 
 IGNORED, BACKGROUND = -1, 0
 EXCLUDED = -1.0  # the overlap of a prior that lies in an ignore box
-
-# Computes the [len(boxes), len(priors)] piece of one image's overlap matrix, which is never held whole.
-Piece = Callable[[Tensor, slice], Tensor]
 
 
 class Assignment(NamedTuple):
@@ -74,131 +73,119 @@ class MaxIoUAssigner:
         For a batch, give the boxes, labels and ignore boxes (and the priors, if they differ) a leading dimension, and
         pad them with zeros. A row of four zeros is then no box.
         """
-        if gt_boxes.ndim < 3:
-            return self._assign_image(priors, gt_boxes.reshape(-1, 4), gt_labels, ignore_boxes)
-        images = []
-        for n, (boxes, own_priors) in enumerate(zip(gt_boxes, priors.expand(len(gt_boxes), -1, -1), strict=True)):
-            labels, regions = (None if part is None else part[n] for part in (gt_labels, ignore_boxes))
-            images.append(self._assign_image(own_priors, boxes, labels, regions, valid=boxes.any(dim=1)))
-        return Assignment(*map(torch.stack, zip(*images, strict=True)))
+        if gt_boxes.ndim == 3:
+            return self._assign_boxes(priors, gt_boxes, gt_labels, ignore_boxes, valid=gt_boxes.any(dim=-1))
+        boxes = gt_boxes.reshape(-1, 4)[None]
+        labels, regions = (None if part is None else part[None] for part in (gt_labels, ignore_boxes))
+        return _only(
+            self._assign_boxes(priors, boxes, labels, regions, torch.ones_like(boxes[..., 0], dtype=torch.bool))
+        )
 
     @torch.no_grad()
     def assign_wrt_overlaps(self, overlaps: Tensor, gt_labels: Tensor | None = None) -> Assignment:
         """Assign by a [G, P] matrix of any measure of overlap. Ties go to the lower row."""
-        rows = torch.arange(len(overlaps), device=overlaps.device)
-        return self._assign(lambda boxes, priors: overlaps[boxes, priors], rows, overlaps.shape[1], gt_labels)
+        rows, dtype = torch.arange(len(overlaps), device=overlaps.device)[None], _at_least_fp32(overlaps)
+        gt_inds, best = self._steps(
+            lambda _, box, prior: overlaps[box, prior].to(dtype), rows, rows >= 0, overlaps.shape[1]
+        )
+        return _only(_labelled(gt_inds, best, None if gt_labels is None else gt_labels[None]))
 
     def positives(self, truth: PaddedBoxes, scales: Sequence[Scale], height: int, width: int) -> Positives:
         """Stand in for the label encoder. A prior counts for a box only if its decoding can reach the box's centre."""
-        priors = Priors.of(scales, height, width)
+        priors = Priors.of(scales, height, width, truth.boxes.device)
+        anchors, reach = priors.boxes(), priors.spans[:, 0] / 2
+        (x, y), (prior_x, prior_y) = centre_and_size(truth.boxes)[0].unbind(-1), priors.centres.unbind(-1)
 
-        def within_reach(boxes: Tensor, columns: slice) -> Tensor:
-            (x, y), (prior_x, prior_y) = centre_and_size(boxes)[0].T[..., None], priors.centres[columns].T
-            return torch.maximum((x - prior_x).abs(), (y - prior_y).abs()) <= priors.spans[columns, 0] / 2
+        def measure(image: Tensor, box: Tensor, prior: Tensor) -> Tensor:
+            away = torch.maximum((x[image, box] - prior_x[prior]).abs_(), (y[image, box] - prior_y[prior]).abs_())
+            return broadcast_iou(truth.boxes[image, box], anchors[prior]).mul_(away.le_(reach[prior]))
 
-        anchors = priors.boxes()
-        images = zip(truth.boxes, truth.labels, truth.valid, strict=True)
-        gt_inds = torch.stack([self._assign_image(anchors, b, c, None, v, within_reach).gt_inds for b, c, v in images])
+        gt_inds, _ = self._steps(measure, self._order(truth), truth.valid, len(anchors))
         image, prior = (gt_inds > BACKGROUND).nonzero(as_tuple=True)
         return Positives(image, prior, gt_inds[image, prior] - 1)
 
-    def _assign_image(
-        self,
-        priors: Tensor,
-        boxes: Tensor,
-        labels: Tensor | None,
-        regions: Tensor | None,
-        valid: Tensor | None = None,
-        eligible: Callable[[Tensor, slice], Tensor] | None = None,
+    def _assign_boxes(
+        self, priors: Tensor, boxes: Tensor, labels: Tensor | None, regions: Tensor | None, valid: Tensor
     ) -> Assignment:
-        dtype = torch.promote_types(torch.promote_types(priors.dtype, boxes.dtype), torch.float32)
-        priors, boxes = priors.to(dtype).T.contiguous().T, boxes.to(dtype)  # each coordinate contiguous, once
-        rows = torch.arange(len(boxes), device=boxes.device)
+        dtype = torch.promote_types(_at_least_fp32(priors), boxes.dtype)
+        priors, boxes = priors.to(dtype).expand(len(boxes), -1, -1), boxes.to(dtype)
+        count, excluded = priors.shape[1], None
+        if self.ignore_iof_thr > 0 and regions is not None and regions.numel():
+            overlap = inside if self.ignore_wrt_candidates else pairwise_iof
+            excluded = best_overlap(regions.to(dtype), priors, overlap) > self.ignore_iof_thr
+
+        def measure(image: Tensor, box: Tensor, prior: Tensor) -> Tensor:
+            overlaps = broadcast_iou(boxes[image, box], priors[image, prior])
+            return overlaps if excluded is None else overlaps.masked_fill_(excluded[image, prior], EXCLUDED)
+
+        order = self._order(PaddedBoxes(boxes, valid.long() if labels is None else labels))
+        return _labelled(*self._steps(measure, order, valid, count), labels)
+
+    def _order(self, truth: PaddedBoxes) -> Tensor:
+        """[B, G] the boxes in the order that breaks their ties."""
         if self.conflicts == "by_iou":
-            rows = PaddedBoxes(boxes[None], (rows if labels is None else labels)[None]).canonical_order()[0]
-        excluded = None
-        if self.ignore_iof_thr > 0 and regions is not None and len(regions):
-            overlap: Overlap = inside if self.ignore_wrt_candidates else pairwise_iof
-            excluded = best_overlap(regions.to(dtype)[None], priors[None], overlap)[0] > self.ignore_iof_thr
+            return truth.canonical_order()
+        return torch.arange(truth.boxes.shape[1], device=truth.boxes.device).expand(len(truth.boxes), -1)
 
-        def piece(chosen: Tensor, columns: slice) -> Tensor:
-            overlaps = pairwise_iou(boxes[chosen], priors[columns])
-            if eligible:
-                overlaps *= eligible(boxes[chosen], columns)
-            return overlaps if excluded is None else overlaps.masked_fill_(excluded[columns], EXCLUDED)
+    def _steps(self, measure: Measure, order: Tensor, valid: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """[B, P] `gt_inds` and `max_overlaps` of `count` priors, for the boxes that [B, G] `valid` marks."""
+        gt_inds = order.new_full((len(order), count), BACKGROUND)
+        if not (count and valid.any()):
+            return gt_inds, gt_inds.float()
+        order = order.gather(1, (~valid).gather(1, order).argsort(dim=1, stable=True))  # padding wins no tie
+        matrix = OverlapMatrix(measure, order, count, self.pos_iou_thr)
+        has_boxes = valid.any(dim=1, keepdim=True)
+        gt_inds.masked_fill_(~is_background(matrix.best, self.neg_iou_thr), IGNORED)
+        gt_inds = (matrix.best_box + 1).where(matrix.best >= self.pos_iou_thr, gt_inds)
+        if self.match_low_quality:
+            self._match_low_quality(gt_inds.view(-1), matrix, valid.gather(1, order).flatten().nonzero()[:, 0])
+        return gt_inds.where(has_boxes, BACKGROUND), matrix.best.where(has_boxes, 0)
 
-        return self._assign(piece, rows if valid is None else rows[valid[rows]], len(priors), labels)
+    def _match_low_quality(self, gt_inds: Tensor, matrix: OverlapMatrix, rows: Tensor) -> None:
+        """Step 4, on the flat `gt_inds`. Of several claims on a prior, the first in the list wins."""
+        by_iou = self.conflicts == "by_iou"
+        claims = self._reservations(matrix, rows) if by_iou else matrix.best_pairs(rows.flip(0), 1, self.min_pos_iou)
+        places = torch.arange(len(claims.row), device=rows.device)
+        winner = torch.full_like(gt_inds, len(places))
+        for place, column in matrix.ties(claims) if self.gt_max_assign_all else ():
+            winner.scatter_reduce_(0, column, place, "amin")
+        # A reservation also stands against a better box's ties.
+        winner.scatter_reduce_(0, claims.column, places, "amin", include_self=not by_iou)
+        won = (winner < len(places)).nonzero()[:, 0]
+        gt_inds[won] = matrix.boxes[claims.row[winner[won]]] + 1
 
-    def _assign(self, piece: Piece, rows: Tensor, count: int, labels: Tensor | None) -> Assignment:
-        """The four steps, for the boxes `rows` in the order that breaks their ties, and `count` priors."""
-        gt_inds, best = rows.new_full((count,), BACKGROUND), torch.zeros(count, device=rows.device)
-        if len(rows) and count:
-            gt_inds, best = self._by_threshold(piece, rows, count)
-            if self.match_low_quality and self.conflicts == "by_iou":
-                box, prior = self._reservations(piece, rows, count)
-                gt_inds[prior] = rows[box] + 1
-            elif self.match_low_quality:
-                self._overwrite_in_order(gt_inds, piece, rows)
-        assigned = torch.full_like(gt_inds, NO_LABEL)
-        if labels is not None:
-            positive = gt_inds > BACKGROUND
-            assigned[positive] = labels[gt_inds[positive] - 1].long()
-        return Assignment(gt_inds, best, assigned)
+    def _reservations(self, matrix: OverlapMatrix, rows: Tensor) -> Pairs:
+        """The result of walking all eligible pairs, best first, while listing only a few.
 
-    def _by_threshold(self, piece: Piece, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Steps 1 to 3."""
-        gt_inds, bests = rows.new_full((count,), IGNORED), []
-        length = piece_length(len(rows), rows.device)
-        for start in range(0, count, length):
-            overlaps = piece(rows, slice(start, start + length))
-            bests.append(overlaps.amax(dim=0))
-            positive = (bests[-1] >= self.pos_iou_thr).nonzero()[:, 0]  # argmax is slow, so only where it counts
-            gt_inds[start + positive] = rows[overlaps[:, positive].argmax(dim=0)] + 1
-        best = torch.cat(bests)
-        return gt_inds.masked_fill_(is_background(best, self.neg_iou_thr) & (gt_inds == IGNORED), BACKGROUND), best
-
-    def _overwrite_in_order(self, gt_inds: Tensor, piece: Piece, rows: Tensor) -> None:
-        """Step 4 for "last_wins"."""
-        for chosen in rows.split(piece_length(len(gt_inds), rows.device)):
-            overlaps = piece(chosen, slice(None))
-            best, column = overlaps.max(dim=1, keepdim=True)
-            claims = overlaps == best if self.gt_max_assign_all else torch.arange(len(gt_inds)).to(column) == column
-            last = ((claims & (best >= self.min_pos_iou)) * (chosen[:, None] + 1)).amax(dim=0)
-            gt_inds.copy_(last.where(last > BACKGROUND, gt_inds))
-
-    def _reservations(self, piece: Piece, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Step 4 for "by_iou", as places in `rows` and their priors.
-
-        Nearly every box gets its very best prior, so each lists only that one and its ties. Boxes that go without list
-        more, until every box has a prior or has listed all that it may take. The walk never reaches an unlisted pair
-        of a box that has a reservation, so the result is that of walking all the pairs.
+        Nearly every box gets its very best prior, so each lists only that one. Boxes that go without list more, until
+        every box has a prior or has listed all that it may take. The walk would never have come to an unlisted pair
+        of a box that has a reservation.
         """
-        waiting, depth = torch.arange(len(rows), device=rows.device), 1
-        box, prior, iou = waiting[:0], waiting[:0], torch.zeros(0, device=rows.device)
-        asked = torch.zeros_like(waiting)  # the depth of each box's list; a shorter list is complete
-        while len(waiting):
-            asked[waiting] = depth
-            kept = ~torch.isin(box, waiting)
-            listed = [(box[kept], prior[kept], iou[kept])]
-            for places in waiting.split(piece_length(count, rows.device)):
-                row, column, value = self._best_pairs(piece(rows[places], slice(None)), depth)
-                listed.append((places[row], column, value))
-            box, prior, iou = map(torch.cat, zip(*listed, strict=True))
-            ranking = (box * count + prior).argsort()
-            ranking = ranking[iou[ranking].argsort(descending=True, stable=True)]
-            box, prior, iou = box[ranking], prior[ranking], iou[ranking]
-            reserved = reserve(box, prior)
-            lengths = box.bincount(minlength=len(rows)).index_fill_(0, box[reserved], 0)
-            waiting, depth = (lengths >= asked).nonzero()[:, 0], min(depth * 16, count + 1)
-        if self.gt_max_assign_all:
-            own = iou.new_full((len(rows),), EXCLUDED).index_put_((box[reserved],), iou[reserved])
-            reserved = add_unreserved(prior, reserved, wanted=iou == own[box])
-        return box[reserved], prior[reserved]
-
-    def _best_pairs(self, overlaps: Tensor, depth: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Row, column and value of each row's `depth` best eligible overlaps, and of all that tie with the last."""
-        depth = min(depth, overlaps.shape[1])
-        last = overlaps.amax(dim=1, keepdim=True) if depth == 1 else overlaps.topk(depth).values[:, -1:]
         floor = max(self.min_pos_iou, torch.finfo(torch.float32).tiny)
-        row, column = (overlaps >= last.clamp(min=floor)).nonzero(as_tuple=True)
-        return row, column, overlaps[row, column]
+        asked = torch.ones_like(matrix.boxes)  # how many pairs each row was to list; a shorter list is complete
+        pairs = matrix.best_pairs(rows, 1, floor)
+        while True:
+            pairs = pairs.take(pairs.row.argsort(stable=True))
+            pairs = pairs.take(pairs.overlap.argsort(descending=True, stable=True))
+            reserved = pairs.take(reserve(pairs.row, pairs.column))
+            waiting = (pairs.row.bincount(minlength=len(asked)) == asked).index_fill_(0, reserved.row, False)
+            if not waiting.any():
+                return reserved
+            asked[waiting] = depth = min(8 * int(asked[waiting].max()), matrix.per_image)  # one for each is enough
+            pairs = Pairs.join(
+                [pairs.take(~waiting[pairs.row]), matrix.best_pairs(waiting.nonzero()[:, 0], depth, floor)]
+            )
+
+
+def _labelled(gt_inds: Tensor, best: Tensor, labels: Tensor | None) -> Assignment:
+    if labels is None:
+        return Assignment(gt_inds, best, torch.full_like(gt_inds, NO_LABEL))
+    return Assignment(gt_inds, best, F.pad(labels.long(), (1, 0), value=NO_LABEL).gather(1, gt_inds.clamp(min=0)))
+
+
+def _only(batch: Assignment) -> Assignment:
+    return Assignment(*(part[0] for part in batch))
+
+
+def _at_least_fp32(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)

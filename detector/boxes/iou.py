@@ -16,25 +16,31 @@ def centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
 
 
-def _pairwise_intersection(a: Tensor, b: Tensor) -> Tensor:
-    # One coordinate at a time and in place: there is no [N, M, 2] temporary, and every loop is contiguous.
-    ax1, ay1, ax2, ay2 = a.movedim(-1, 0).unsqueeze(-1)
-    bx1, by1, bx2, by2 = b.movedim(-1, 0).contiguous().unsqueeze(-2)
+def _intersection(a: Tensor, b: Tensor) -> Tensor:
+    """[...] area shared by two [..., 4] that broadcast."""
+    # One coordinate at a time and in place: there is no [..., 2] temporary, and every loop is contiguous.
+    ax1, ay1, ax2, ay2 = a.movedim(-1, 0).contiguous()
+    bx1, by1, bx2, by2 = b.movedim(-1, 0).contiguous()
     width = torch.minimum(ax2, bx2).sub_(torch.maximum(ax1, bx1)).clamp_(min=0)
     return width.mul_(torch.minimum(ay2, by2).sub_(torch.maximum(ay1, by1)).clamp_(min=0))
 
 
 @torch.no_grad()
+def broadcast_iou(a: Tensor, b: Tensor) -> Tensor:
+    """[...] intersection over union of two [..., 4] that broadcast; 0 for a box of no area. Fast, with no gradient."""
+    shared = _intersection(a, b)
+    return shared.div_((area(a) + area(b)).sub_(shared).clamp_(min=EPS))
+
+
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
-    """[..., N, M] intersection over union of [..., N, 4] and [..., M, 4]; 0 for a box of no area."""
-    shared = _pairwise_intersection(a, b)
-    return shared.div_((area(a).unsqueeze(-1) + area(b).unsqueeze(-2)).sub_(shared).clamp_(min=EPS))
+    """[..., N, M] IoU of [..., N, 4] and [..., M, 4]."""
+    return broadcast_iou(a.unsqueeze(-2), b.unsqueeze(-3))
 
 
 @torch.no_grad()
 def pairwise_iof(a: Tensor, b: Tensor) -> Tensor:
     """[..., N, M] share of each box of `a` that lies inside each box of `b`."""
-    return _pairwise_intersection(a, b).div_(area(a).clamp(min=EPS).unsqueeze(-1))
+    return _intersection(a.unsqueeze(-2), b.unsqueeze(-3)).div_(area(a).clamp(min=EPS).unsqueeze(-1))
 
 
 def _matched_iou_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
