@@ -1,5 +1,8 @@
 """Opening the model that a command's keys name."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from omegaconf import DictConfig
@@ -23,4 +26,16 @@ def load_detector(cfg: DictConfig, device: object = None, optimised: bool = True
         optimised: settle on the fastest runtime at once, so that no result depends on the number of pictures.
     """
     options = loading_options(cfg)
-    return Detector.open(options if device is None else replace(options, device=str(device)), optimised)
+    with _without_collection():
+        return Detector.open(options if device is None else replace(options, device=str(device)), optimised)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing torch and timm makes a million objects that live to the end. Spare the collector walking them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

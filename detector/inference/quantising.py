@@ -14,6 +14,7 @@ from detector.errors import UserError
 
 def quantised(model: ov.Model, views: Sequence[np.ndarray]) -> ov.Model:
     """Choose each layer's range from what it sees on `views`, each [H, W, 3] uint8."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for CUDA
     with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()):  # NNCF draws its own progress bars
         try:
             import nncf

@@ -1,0 +1,158 @@
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from io import BytesIO
+from itertools import count, islice
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from detector import Detector, UserError
+from detector.inference import cache, graph
+from detector.inference.detector import MANY
+from detector.model.checkpoint import save_checkpoint
+from tests.inference.models import assert_same, blob_detector, photo, save, scene, small_network
+
+MIXED = [photo(*size, index) for index in range(3) for size in ((160, 120), (90, 200), (128, 128))]
+
+
+def test_every_kind_of_image_gives_the_same_result(checkpoint, tmp_path):
+    detector, path = Detector.load(checkpoint), save(tmp_path / "a.png")
+    expected = detector.predict([photo()])
+    for images in (path, str(path), [path], photo(), photo()[None], Image.open(path), str(tmp_path / "*.png")):
+        assert_same(detector.predict(images), expected)
+    assert detector.predict([]) == []
+    with pytest.raises(UserError, match="not a Tensor"):
+        detector.predict([torch.zeros(3, 8, 8)])
+
+
+def test_a_result_does_not_depend_on_its_batch():
+    detector = Detector.from_network(small_network(), torch.float32)
+    assert_same(detector.predict(MIXED), [detector.predict(image)[0] for image in MIXED])
+
+
+def test_from_network_leaves_the_network_alone():
+    network = small_network().train()
+    before = deepcopy(network.state_dict())
+    assert len(Detector.from_network(network, torch.bfloat16).predict(MIXED)) == len(MIXED)
+    assert network.training
+    assert all(parameter.requires_grad for parameter in network.parameters())
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+
+
+def test_conf_defaults_to_the_models_own():
+    detector = Detector.from_network(small_network(conf=0.4), torch.float32)
+    [default], [low] = detector.predict(photo()), detector.predict(photo(), conf=0.1)
+    assert low.scores.min() < 0.4 < default.scores.min()
+
+
+def test_stream_reads_only_a_little_ahead_and_keeps_the_order():
+    taken = count()
+    endless = (scene(200, 64, [(next(taken), 0, 190, 64)]) for _ in count())
+    lefts = [round(found.boxes[0, 0]) for found in islice(blob_detector(size=(64, 224)).stream(endless), 20)]
+    assert lefts == list(range(20))
+    assert next(taken) < 60
+
+
+def test_an_unreadable_file_raises_or_is_skipped(tmp_path):
+    (bad := tmp_path / "bad.jpg").write_text("no picture")
+    detector, files, errors = blob_detector(size=64), [save(tmp_path / "a.png"), bad, save(tmp_path / "b.png")], []
+    with pytest.raises(UserError, match=r"bad\.jpg"):
+        detector.predict(files)
+    assert [found.picture for found in detector.stream(files, on_error=errors.append)] == files[::2]
+    assert len(errors) == 1
+
+
+def test_a_result_plots_itself(tmp_path):
+    pixels = scene(200, 100, [(50, 40, 150, 90)])
+    [found] = blob_detector(size=224).predict(save(tmp_path / "a.png", pixels))
+    assert repr(found) == "<Result 200x100: 1 red>"
+    assert (np.asarray(found.plot()) != pixels).any()
+    assert Image.open(BytesIO(found._repr_jpeg_())).size == (200, 100)
+
+
+def test_one_picture_waits_for_no_conversion_but_many_get_it(checkpoint):
+    detector = Detector.load(checkpoint, device="cpu")
+    expected = detector.predict(MIXED)
+    assert detector.runtime.name.startswith("PyTorch")
+    assert_same(detector.predict(MIXED * MANY)[-len(MIXED) :], expected)
+    assert detector.runtime.name.startswith("OpenVINO")
+    with ThreadPoolExecutor(4) as pool:
+        assert_same([found for [found] in pool.map(detector.predict, MIXED)], expected)
+
+
+def test_the_cache_follows_content_and_mends_itself(checkpoint, tmp_path):
+    def load():
+        return Detector.load(tmp_path / "copy.ckpt", device="cpu")
+
+    Detector.load(checkpoint, runtime="openvino")
+    shutil.copy(checkpoint, tmp_path / "copy.ckpt")
+    assert load().runtime.name.startswith("OpenVINO")
+    save_checkpoint(tmp_path / "copy.ckpt", small_network(seed=1))
+    assert load().runtime.name.startswith("PyTorch")
+    shutil.copy(checkpoint, tmp_path / "copy.ckpt")
+    cache.entry_for([checkpoint]).write_text("<damaged")
+    assert load().runtime.name.startswith("PyTorch")
+
+
+def test_the_cache_is_bounded_and_need_not_be_writable(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    for name in "abcd":
+        cache.store(tmp_path / "entries" / name / cache.MODEL, lambda path: path.write_bytes(bytes(100)))
+    assert len(list((tmp_path / "entries").iterdir())) == 2
+    (tmp_path / "file").touch()
+    cache.store(entry := tmp_path / "file" / "a" / cache.MODEL, lambda path: path.touch())
+    assert not cache.use(entry)
+
+
+def test_a_wrong_conversion_is_not_used(checkpoint, monkeypatch, capsys):
+    other = graph.to_onnx(small_network(seed=1))
+    monkeypatch.setattr(graph, "to_onnx", lambda _: other)
+    assert Detector.load(checkpoint, device="cpu").optimise().runtime.name.startswith("PyTorch")
+    assert "does not match" in capsys.readouterr().out
+
+
+def test_an_export_runs_with_no_torch_and_no_telemetry(checkpoint, tmp_path):
+    Detector.load(checkpoint).export("model.onnx")
+    save(tmp_path / "a.jpg")
+    program = """
+import os, sys
+from detector.commands.main import main
+for runtime in ("auto", "openvino"):
+    main(["predict", "weights=model.onnx", "source=a.jpg", f"runtime={runtime}"])
+assert not {"torch", "lightning", "timm"} & sys.modules.keys()
+from openvino_telemetry import Telemetry
+assert not Telemetry().consent and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size": 100}, "multiple of 32"),
+        ({"tile": 5}, "tile=5"),
+        ({"runtime": "openvion"}, "Did you mean openvino"),
+        ({"device": "gpu"}, "cuda"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"names": "coco.names"}, "describes itself"),
+        ({"runtime": "onnxruntime", "precision": "bf16"}, "computes in fp32"),
+    ],
+)
+def test_bad_options_are_explained(checkpoint, options, message):
+    with pytest.raises(UserError, match=message):
+        Detector.load(checkpoint, **options)
+
+
+@pytest.mark.parametrize("name", ["bad.onnx", "bad.xml", "bad.ckpt", "bad.weights"])
+def test_bad_files_are_named(name, tmp_path):
+    with pytest.raises(UserError, match=f"no model at {name}"):
+        Detector.load(name)
+    (tmp_path / name).write_text("not a model")
+    with pytest.raises(UserError, match=name):
+        Detector.load(name)

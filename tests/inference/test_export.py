@@ -1,0 +1,93 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from detector import Detector, UserError
+from detector.inference import export as exporting
+from detector.inference.checking import pattern
+from detector.inference.postprocess import Postprocess
+from detector.inference.runtimes.ort import OnnxRuntime
+from detector.model.architectures import ModelConfig, describe
+from detector.model.network import Network
+from tests.inference.models import CLASSES, assert_same, photo, save, small_network
+
+PHOTOS = [photo(160, 120), photo(90, 200, 1)]
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.weights"])
+def test_an_export_predicts_like_its_source(checkpoint, name):
+    source = Detector.load(checkpoint, size=160, precision="fp32")
+    exported = Detector.load(source.export(name))
+    assert exported.classes == CLASSES
+    assert_same(exported.predict(PHOTOS), source.predict(PHOTOS))
+    with pytest.raises(UserError, match="never overwritten"):
+        source.export(name)
+
+
+def test_a_timm_backbone_exports_for_any_shape():
+    config = ModelConfig("test_resnet", 96, pretrained=False, width=32, depth=1)
+    network = Network(describe(config, CLASSES, 96, [(0.1, 0.1), (0.3, 0.3), (0.6, 0.6)]))
+    exported = Detector.from_network(network, torch.float32).export("model.onnx")
+    answers = OnnxRuntime(exported.path)(pattern(32, 224, 3), 0)
+    assert [answer.scores.shape for answer in answers] == [(7 + 28 + 112, 3)] * 3
+
+
+def test_nms_inside_serves_other_programs_and_leaves_evaluation_alone(checkpoint):
+    source = Detector.load(checkpoint, precision="fp32")
+    path = source.export("model.onnx", nms=Postprocess(0.3, 0.2)).path
+    onnx.checker.check_model(path, full_check=True)
+    runtime, batch = OnnxRuntime(path), pattern(96, 128, 2)
+    assert json.loads(runtime.metadata["classes"]) == list(CLASSES)
+    [rows] = runtime.session.run(["detections"], {"images": batch})
+    for image, found in enumerate(source.predict(batch, 0.3, 0.2)):
+        assert len(found)
+        np.testing.assert_allclose(rows[rows[:, 0] == image, 5:], np.c_[found.scores, found.labels], atol=1e-4)
+    for runtime in ("onnxruntime", "openvino"):
+        evaluated = Detector.load(path, runtime=runtime).predict(PHOTOS, 0.001, max_det=60)
+        assert_same(evaluated, source.predict(PHOTOS, 0.001, max_det=60))
+
+
+def test_boxes_are_decoded_in_fp32_when_the_network_is_not():
+    network = small_network(size=1024)
+    for head in network.heads():
+        head.weight.data.zero_()  # so that only decoding can err
+    source = Detector.from_network(network, torch.float32)
+    narrow, image = Detector.load(source.export("model.xml"), precision="bf16"), pattern(32, 1024)
+    np.testing.assert_allclose(narrow.runtime(image, 0)[0].boxes, source.runtime(image, 0)[0].boxes, atol=0.01)
+
+
+def test_a_wrong_export_is_never_written(checkpoint, monkeypatch, tmp_path):
+    other = exporting.to_onnx(small_network(seed=1))
+    monkeypatch.setattr(exporting, "to_onnx", lambda _: other)
+    with pytest.raises(UserError, match="does not match its source"):
+        Detector.load(checkpoint).export("model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_foreign_onnx_file_is_refused(tmp_path):
+    (tmp_path / "other.onnx").write_bytes(exporting.to_onnx(small_network()))
+    for runtime in ("onnxruntime", "openvino"):
+        with pytest.raises(UserError, match="not written by `detector export`"):
+            Detector.load("other.onnx", runtime=runtime)
+
+
+def test_the_manuals_example_agrees_with_predict(checkpoint, tmp_path):
+    source = Detector.load(checkpoint, precision="fp32")
+    source.export("model.onnx", nms=True)
+    [expected] = source.predict(save(tmp_path / "dog.jpg", photo(128, 80)))
+    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text("utf-8")
+    printed = []
+    exec(
+        re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1], {"print": lambda *row: printed.append(row)}
+    )
+    names, scores, boxes = zip(*printed, strict=True)
+    inside = np.clip(boxes, 0, (128, 80, 128, 80))
+    visible = (inside[:, 2:] > inside[:, :2]).all(axis=1)
+    assert np.array(names)[visible].tolist() == expected.names
+    np.testing.assert_allclose(np.array(scores)[visible], expected.scores, atol=0.01)
+    np.testing.assert_allclose(inside[visible], expected.boxes, atol=1)
