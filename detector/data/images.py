@@ -83,9 +83,9 @@ def read_image(path: str | Path, long_side: int | None = None) -> tuple[np.ndarr
         longest = max(header.width, header.height)
         scale = next((scale for scale in (8, 4, 2) if long_side and longest >= scale * long_side), 1)
         if header.plain_jpeg and content.endswith(END_OF_JPEG):
-            reduced = {2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4}
-            reduced |= {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 1: 0}  # the scale bits alone, without the BGR bit
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced[scale]
+            # The "grayscale" flags are the scale bits alone. The "color" ones would add BGR, which clashes with RGB.
+            reduced = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{scale}") if scale > 1 else 0
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced
             if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
                 return _upright(pixels, header.orientation), header.displayed
         with Image.open(io.BytesIO(_ended(content) if content.startswith(START_OF_JPEG) else content)) as image:

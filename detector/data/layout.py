@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -106,7 +108,7 @@ def no_labels(tree: Tree, wanted: str) -> UserError:
                 return UserError(f"{path} is {name}, which is not read. Export the labels as VOC, COCO or YOLO.")
     archives = tree.files(".zip", ".tar", ".gz")
     way_out = f"Unpack {archives[0]} first." if archives else "Give the folder that holds both images and labels."
-    return UserError(f"{tree.root} holds {len(tree.images):,} images, and no {wanted} labels for them. {way_out}")
+    return UserError(f"{tree.root} holds no {wanted} labels for its images ({len(tree.images):,}). {way_out}")
 
 
 def find_lists(tree: Tree) -> Members:
@@ -131,12 +133,15 @@ def find_lists(tree: Tree) -> Members:
 def images_in(paths: Iterable[str], matcher: Matcher, problems: Problems) -> list[str]:
     """The images of a split that is made of folders and lists."""
     images: list[str | None] = []
+    ordered = sorted(matcher.tree.images)
     for path in paths:
         if os.path.isdir(path):
             prefix = os.path.join(path, "")
-            images += [image for image in matcher.tree.images if image.startswith(prefix)]
+            images += ordered[bisect_left(ordered, prefix) : bisect_left(ordered, prefix + chr(sys.maxunicode))]
             continue
         entries, bases = _entries(path), (folder_of(path), matcher.tree.root)
+        if not entries:
+            problems.add("List of images is empty", path)
         found = matcher.match([Reference(entry, bases) for entry in entries])
         for entry, matches in zip(entries, found, strict=True):
             if not matches and (row := re.fullmatch(r"(.*\S)\s+-?[01]", entry)):  # VOC's second column

@@ -1,7 +1,7 @@
 """Sets with one label file for each image: VOC and YOLO."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -59,13 +59,8 @@ def read_yolo(tree: Tree, given: Members, source: DataSource, select: Select, pr
     members = _members(described or find_lists(tree), given, labels, source, matcher, problems)
 
     stated = yolo_config.given_names(source.names) if source.names else config and _configured_names(config, tree)
-    lists = [path for path in tree.files(".names", ".labels", ".txt") if not found.get(path)]
-    lists = list(filter(yolo_config.is_names_file, lists))
-    read_names = cache(yolo_config.read_names)
     folders = sorted({folder_of(file) for file in labels.values() if file})
-    nearest = {} if stated else {folder: _nearest_names(folder, lists, tree) for folder in folders}
-    names = {folder: stated or (read_names(file) if (file := nearest[folder]) else yolo.NUMBERED) for folder in folders}
-
+    names = dict.fromkeys(folders, stated) if stated else _names_by_folder(folders, {*labels.values()}, tree)
     keypoints = bool(config and config.keypoints)
     splits = _sheets(
         members,
@@ -188,19 +183,33 @@ def _configured_names(config: Config, tree: Tree) -> list[str] | None:
     return names
 
 
-def _nearest_names(folder: str, lists: list[str], tree: Tree) -> str | None:
-    """The list of names for a folder of labels. labelImg writes one in each, and their orders can differ."""
-    if not lists:  # the root may be one split of a set
-        above = [parent for parent in Path(tree.root).parents[:2] if SPLITS.keys() & place_of(tree.root)[-1:]]
-        files = [parent / name for parent in [Path(tree.root), *above] for name in ("data.yaml", "classes.txt")]
-        return next((str(file) for file in files if file.is_file() and str(file) not in tree.files(".yaml")), None)
+def _names_by_folder(folders: list[str], label_files: set[str], tree: Tree) -> dict[str, Sequence[str]]:
+    """The class names of each folder of labels. labelImg writes a list in each, and their orders can differ."""
+    lists = [path for path in tree.files(".names", ".labels", ".txt") if path not in label_files]
+    lists = list(filter(yolo_config.is_names_file, lists)) or _names_above(tree)
+    if not lists:
+        return dict.fromkeys(folders, yolo.NUMBERED)
+    beside: dict[str, list[str]] = {}
+    for path in lists:
+        beside.setdefault(folder_of(path), []).append(path)
+    return {folder: _nearest_names(folder, beside.get(folder, lists)) for folder in folders}
 
+
+def _names_above(tree: Tree) -> list[str]:
+    """A file of names that was not listed, because the root is one split of a set or only splits were given."""
+    above = Path(tree.root).parents[:2] if SPLITS.keys() & place_of(tree.root)[-1:] else ()
+    files = [str(parent / name) for parent in (Path(tree.root), *above) for name in ("data.yaml", "classes.txt")]
+    return [file for file in files if os.path.isfile(file) and file not in tree.files(".yaml")][:1]
+
+
+def _nearest_names(folder: str, lists: list[str]) -> list[str]:
     def closeness(file: str) -> tuple[int, int]:
         return os.path.commonpath([folder, file]).count(os.sep), -file.count(os.sep)
 
     best = max(map(closeness, lists))
     first, *others = [file for file in lists if closeness(file) == best]
+    names = yolo_config.read_names(first)
     for other in others:
-        if yolo_config.read_names(other) != yolo_config.read_names(first):
+        if yolo_config.read_names(other) != names:
             raise UserError(f"{first} and {other} name different classes. Choose with data.names=FILE.")
-    return first
+    return names

@@ -222,11 +222,11 @@ def test_only_skips_splits_but_keeps_the_classes(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.jpg": None}, "1 images, and no VOC, COCO or YOLO labels"),
+        ({"a.jpg": None}, "no VOC, COCO or YOLO labels"),
         ({"set.zip": b"PK"}, r"Unpack .*set\.zip"),
         ({"a.jpg": None, "annotations.xml": "<annotations><image/></annotations>"}, "CVAT"),
         ({"a.jpg": None, "a.json": {"shapes": [], "imagePath": "a.jpg"}}, "LabelMe"),
-        ({"a.xml": xml()}, "0 images"),
+        ({"a.xml": xml()}, r"no VOC labels for its images \(0\)"),
         (voc_files("a") | {"labels/a.xml": xml([])}, r"both label a\.jpg"),
     ],
 )

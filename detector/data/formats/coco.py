@@ -88,8 +88,8 @@ def is_coco(path: str) -> bool:
 
 def read_file(path: str, problems: Problems) -> CocoFile:
     document = _parse(path)
-    categories = {_id(category.id): class_name(category.name) for category in document.categories or []}
-    if any(categories[_id(category.id)] != class_name(category.name) for category in document.categories or []):
+    listed = {(_id(c.id), class_name(c.name) or str(c.id)) for c in document.categories or []}
+    if len(categories := dict(listed)) < len(listed):
         raise UserError(f"{path} gives one category id to several names. Give each category its own id.")
     sheets: dict[int | str, Sheet] = {}
     for image in document.images:

@@ -1,6 +1,7 @@
 """What every parser produces, and the limits that they share."""
 
 import os
+import re
 import sys
 import unicodedata
 from array import array
@@ -10,9 +11,11 @@ from math import nan
 
 from detector.errors import UserError
 
-MAX_LABEL_BYTES = 32 << 20  # one image's labels, a list of images or a config
+MAX_LABEL_BYTES = 32 << 20  # one image's labels, or a list of images
+MAX_CONFIG_BYTES = 2 << 20  # a config, or a list of classes
 MAX_COCO_BYTES = 4 << 30
 MAX_BOXES = 50_000  # in one image
+INVISIBLE = re.compile(r"[\x00-\x1f\x7f\ufeff]")
 UNREADABLE = (nan, nan, nan, nan)  # stands for a box that a parser has skipped and reported
 
 
@@ -39,16 +42,16 @@ class Sheet:
 
 def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
     if (size := os.path.getsize(path)) > limit:
-        raise UserError(f"{path} has {size >> 20:,} MB, and the limit for such a file is {limit >> 20:,} MB. Split it.")
+        raise UserError(f"{path} passes the limit of {limit >> 20:,} MB for such a file. Split or remove it.")
     if not size:  # also what a pipe reports, which would never end
         return b""
     with open(path, "rb", buffering=0) as file:
         return file.readall()
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, limit: int = MAX_LABEL_BYTES) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -80,4 +83,4 @@ def flag(value: object) -> bool:
 
 def class_name(text: object) -> str:
     """One spelling for names that look the same."""
-    return sys.intern(unicodedata.normalize("NFC", " ".join(str(text).split())))
+    return sys.intern(unicodedata.normalize("NFC", " ".join(INVISIBLE.sub(" ", str(text)).split())))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from detector.data.formats.sheet import class_name, head_of, number, read_text
+from detector.data.formats.sheet import MAX_CONFIG_BYTES, class_name, head_of, number, read_text
 from detector.data.tree import SPLITS, name_of
 from detector.errors import UserError
 
@@ -26,7 +26,7 @@ class Config:
 
 
 def is_config(path: str) -> bool:
-    keys = rb"""(?m)(^|[{,]|\A\xef\xbb\xbf)[ \t"']*(names["' \t]*[:=]|train["' \t]*[:=][ \t]*\S*[/\\.])"""
+    keys = rb"""(?m)(^|[{,]|\A\xef\xbb\xbf)[ \t"']*(names["' \t]*[:=]|train["' \t]*[:=][ \t]*\S{0,200}[/\\.])"""
     return name_of(path) in ("data.yaml", "data.yml") or bool(re.search(keys, head_of(path, 1 << 16)))
 
 
@@ -37,10 +37,10 @@ def is_names_file(path: str) -> bool:
 
 def read_config(path: str) -> Config:
     if path.lower().endswith(".data"):
-        pairs = (line.partition("=") for line in read_text(path).splitlines())
+        pairs = (line.partition("=") for line in read_text(path, MAX_CONFIG_BYTES).splitlines())
         keys: Any = {key.strip(): value.strip() for key, _, value in pairs}
     else:
-        keys = _yaml(read_text(path), path)
+        keys = _yaml(read_text(path, MAX_CONFIG_BYTES), path)
     if not isinstance(keys, dict):
         raise UserError(f"{path} should hold the keys train, val and names.")
     keys = {key.lower(): value for key, value in keys.items() if value and value not in NOTHING}
@@ -60,7 +60,7 @@ def read_names(path: str) -> list[str]:
     """Class names from a file that has one on each line, or from a config."""
     if path.lower().endswith((".yaml", ".yml")):
         return _listed_names(read_config(path).names, path)
-    return _listed_names(read_text(path).strip().splitlines(), path)
+    return _listed_names(read_text(path, MAX_CONFIG_BYTES).strip().splitlines(), path)
 
 
 def given_names(names: str | list[str]) -> list[str]:
@@ -90,6 +90,8 @@ def _texts(value: Any, key: str, origin: str) -> list[str]:
 
 
 def _listed_names(names: Any, origin: str) -> list[str]:
+    if not names:
+        raise UserError(f"{origin} names no classes. Add them there, or give them with data.names=FILE.")
     if isinstance(names, dict):
         by_number = {number(key): name for key, name in names.items()}
         if by_number.keys() != set(range(len(names))):
