@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ class Detector:
     @classmethod
     def load(
         cls,
-        path: str | Path,
+        path: str | PathLike[str],
         *,
         cfg: str | Path | None = None,
         names: str | Path | None = None,

@@ -18,10 +18,10 @@ from detector.errors import UserError, nearest
 from detector.files import atomic, new_folder
 from detector.inference.checking import pattern, require_same
 from detector.inference.graph import to_onnx
-from detector.inference.loading import Loading, load
+from detector.inference.loading import Loading, RuntimeName, load
 from detector.inference.postprocess import Candidates, Found, Postprocess, select
 from detector.inference.preprocess import prepare
-from detector.inference.runtimes.base import Runtime
+from detector.inference.runtimes.base import Precision, Runtime
 from detector.inference.runtimes.pytorch import TorchRuntime
 from detector.inference.sources import Picture, warn_and_skip
 from detector.model.darknet_files import save_darknet
@@ -30,7 +30,7 @@ from detector.model.spec import GRID, ModelSpec, height_and_width
 
 Format = Literal["onnx", "openvino", "darknet"]
 SUFFIXES = {"onnx": (".onnx",), "openvino": (".xml", ".bin"), "darknet": (".weights", ".cfg", ".names")}
-READERS = {"onnx": "onnxruntime", "openvino": "openvino", "darknet": "torch"}
+READERS: dict[str, RuntimeName] = {"onnx": "onnxruntime", "openvino": "openvino", "darknet": "torch"}
 CALIBRATION_VIEWS = 300
 CHECKED_VIEWS = 2
 INT8_CHECKED_VIEWS = 32
@@ -128,8 +128,9 @@ def _check(
     network: Network, path: Path, kind: str, nms: Postprocess | None, int8: bool, views: Sequence[np.ndarray]
 ) -> str:
     source = TorchRuntime(network, torch.float32)
-    precision = "auto" if int8 else "fp32"
-    spec, written, _ = load(Loading(path, runtime=READERS[kind], device="cpu", precision=precision))  # type: ignore[arg-type]
+    precision: Precision = "auto" if int8 else "fp32"
+    # With letterbox, a runtime takes any shape.
+    spec, written, _ = load(Loading(path, letterbox=True, runtime=READERS[kind], device="cpu", precision=precision))
     if spec.classes != network.spec.classes:
         raise UserError("The class names did not survive the export. Look for stray spaces or line breaks in them.")
     if int8:

@@ -21,9 +21,11 @@ from detector.inference import cache
 from detector.inference.checking import pattern, require_same
 from detector.inference.metadata import SPEC_KEY, stored_spec
 from detector.inference.runtimes.base import Precision, Runtime
-from detector.model.spec import GRID, ModelSpec, Size, checked_size
+from detector.model.spec import GRID, ModelSpec, Size, checked_size, height_and_width
 
 if TYPE_CHECKING:
+    from openvino import Model
+
     from detector.model.network import Network
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
@@ -105,7 +107,7 @@ def _load_export(path: Path, options: Loading, at_once: bool) -> Loaded:
             runtime = OnnxRuntime(path, device)
             faster = None if settled else lambda: _openvino(path, options).runtime
             return Loaded(stored_spec(runtime.metadata.get(SPEC_KEY), path), runtime, faster)
-    elif _device(options, guess=False) != "cpu":
+    elif options.device and _device(options) != "cpu":
         warn(f"OpenVINO runs on the CPU, not on {options.device}.")
     return _openvino(path, options)
 
@@ -147,16 +149,16 @@ def _files(path: Path, options: Loading) -> list[Path]:
     return [path, cfg, *filter(Path.is_file, names)]
 
 
-def _device(options: Loading, guess: bool = True) -> str:
+def _device(options: Loading) -> str:
     if options.device:
         return options.device.replace("cpu:0", "cpu")
     # Asking torch takes a second or more, so look for a sign of a GPU first.
     possible = platform.system() == "Darwin" or os.path.exists("/dev/kfd") or shutil.which("nvidia-smi")
-    return str(best_device()) if guess and possible else "cpu"
+    return str(best_device()) if possible else "cpu"
 
 
 def _onnx_device(options: Loading) -> str:
-    if options.device and options.device.startswith("cpu"):
+    if options.device and _device(options) == "cpu":
         return "cpu"
     from detector.inference.runtimes.ort import has_cuda
 
@@ -185,7 +187,14 @@ def _openvino(path: Path, options: Loading) -> Loaded:
     from detector.inference.runtimes import ov
 
     model, spec = ov.read(path)
-    return Loaded(spec, ov.OpenVinoRuntime(model, options.precision))
+    return Loaded(spec, _openvino_runtime(model, spec, options))
+
+
+def _openvino_runtime(model: Model, spec: ModelSpec, options: Loading) -> Runtime:
+    from detector.inference.runtimes.ov import ANY, OpenVinoRuntime
+
+    spec = options.adjusted(spec)
+    return OpenVinoRuntime(model, options.precision, ANY if spec.letterbox else height_and_width(spec.size))
 
 
 def _converted(network: Network, entry: Path, options: Loading) -> Runtime:
@@ -203,4 +212,4 @@ def _converted(network: Network, entry: Path, options: Loading) -> Runtime:
         warn(f"{problem} PyTorch runs it instead; runtime=torch skips this attempt.")
         return _pytorch(network, "cpu", options.precision)
     cache.store(entry, partial(ov.save, model))
-    return ov.OpenVinoRuntime(model, options.precision)
+    return _openvino_runtime(model, network.spec, options)

@@ -19,9 +19,9 @@ from tests.inference.models import CLASSES, assert_same, photo, save, small_netw
 PHOTOS = [photo(160, 120), photo(90, 200, 1)]
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.weights"])
-def test_an_export_predicts_like_its_source(checkpoint, name):
-    source = Detector.load(checkpoint, size=160, precision="fp32")
+@pytest.mark.parametrize(("name", "letterbox"), [("model.onnx", True), ("model.xml", False), ("model.weights", True)])
+def test_an_export_predicts_like_its_source(checkpoint, name, letterbox):
+    source = Detector.load(checkpoint, size=160, letterbox=letterbox, precision="fp32")
     exported = Detector.load(source.export(name))
     assert exported.classes == CLASSES
     assert_same(exported.predict(PHOTOS), source.predict(PHOTOS))

@@ -17,6 +17,7 @@ from detector.model.spec import ModelSpec
 
 METADATA = "framework"  # the section where OpenVINO also puts an ONNX file's metadata
 TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
+ANY = (-1, -1)
 MAX_LANES = 8
 SMALL_MODEL_BYTES = 4_000_000  # so thin a network is no faster in bf16, only less exact
 
@@ -52,10 +53,13 @@ class OpenVinoRuntime(Runtime):
     """The CPU plug-in keeps whatever follows the last convolutions in fp32, so boxes are decoded exactly.
 
     Args:
+        shape: the height and width of every input, if they are known; that is a tenth faster for a small network.
         lanes: how many pictures share the cores. One a core is the fastest way through a folder.
     """
 
-    def __init__(self, model: ov.Model, precision: Precision = "auto", lanes: int = 1) -> None:
+    def __init__(
+        self, model: ov.Model, precision: Precision = "auto", shape: tuple[int, int] = ANY, lanes: int = 1
+    ) -> None:
         self.model = ov.Model([model.output(name) for name in OUTPUTS], model.get_parameters())
         operations = self.model.get_ops()
         size = sum(op.get_byte_size() for op in operations if isinstance(op, ov.op.Constant))
@@ -65,7 +69,7 @@ class OpenVinoRuntime(Runtime):
         self.precision: Precision = "fp32" if precision == "auto" else precision
         quantised = any(op.get_type_name() == "FakeQuantize" for op in operations)
         self.name = f"OpenVINO on cpu, {'int8' if quantised else self.precision}"
-        self.lanes = lanes
+        self.shape, self.lanes = shape, lanes
         self._idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
         self._lock = Lock()
 
@@ -77,9 +81,11 @@ class OpenVinoRuntime(Runtime):
                 request = self._compiled.create_infer_request()
         answers = []
         for image in images:
-            # Not `infer`, which would compute on this thread in addition to the lanes' own.
-            request.start_async(image[None], share_inputs=True)
-            request.wait()
+            if self.lanes == 1:  # on this thread, which saves waking another
+                request.infer(image[None], share_inputs=True, share_outputs=True)
+            else:  # in whichever lane is free
+                request.start_async(image[None], share_inputs=True)
+                request.wait()
             answers.append(Candidates(*(tensor.data[0].copy() for tensor in request.output_tensors)))
         self._idle.put(request)
         return answers
@@ -89,12 +95,12 @@ class OpenVinoRuntime(Runtime):
 
     @cached_property
     def _for_many(self) -> Runtime:
-        return OpenVinoRuntime(self.model, self.precision, min(cores(), MAX_LANES))
+        return OpenVinoRuntime(self.model, self.precision, self.shape, min(cores(), MAX_LANES))
 
     @cached_property
     def _compiled(self) -> ov.CompiledModel:
         model = self.model.clone()
-        model.reshape([1, -1, -1, 3])
+        model.reshape([1, *self.shape, 3])
         settings = {
             "INFERENCE_PRECISION_HINT": TYPES[self.precision],
             "NUM_STREAMS": str(self.lanes),
