@@ -77,17 +77,18 @@ class MaxIoUAssigner:
             return self._assign_boxes(priors, gt_boxes, gt_labels, ignore_boxes, valid=gt_boxes.any(dim=-1))
         boxes = gt_boxes.reshape(-1, 4)[None]
         labels, regions = (None if part is None else part[None] for part in (gt_labels, ignore_boxes))
-        return _only(
-            self._assign_boxes(priors, boxes, labels, regions, torch.ones_like(boxes[..., 0], dtype=torch.bool))
-        )
+        valid = torch.ones_like(boxes[..., 0], dtype=torch.bool)
+        return _only(self._assign_boxes(priors, boxes, labels, regions, valid))
 
     @torch.no_grad()
     def assign_wrt_overlaps(self, overlaps: Tensor, gt_labels: Tensor | None = None) -> Assignment:
         """Assign by a [G, P] matrix of any measure of overlap. Ties go to the lower row."""
-        rows, dtype = torch.arange(len(overlaps), device=overlaps.device)[None], _at_least_fp32(overlaps)
-        gt_inds, best = self._steps(
-            lambda _, box, prior: overlaps[box, prior].to(dtype), rows, rows >= 0, overlaps.shape[1]
-        )
+
+        def measure(image: Tensor, box: Tensor, prior: Tensor) -> Tensor:
+            return overlaps[box, prior].to(_at_least_fp32(overlaps))
+
+        rows = torch.arange(len(overlaps), device=overlaps.device)[None]
+        gt_inds, best = self._steps(measure, rows, torch.ones_like(rows, dtype=torch.bool), overlaps.shape[1])
         return _only(_labelled(gt_inds, best, None if gt_labels is None else gt_labels[None]))
 
     def positives(self, truth: PaddedBoxes, scales: Sequence[Scale], height: int, width: int) -> Positives:
@@ -171,10 +172,10 @@ class MaxIoUAssigner:
             waiting = (pairs.row.bincount(minlength=len(asked)) == asked).index_fill_(0, reserved.row, False)
             if not waiting.any():
                 return reserved
-            asked[waiting] = depth = min(8 * int(asked[waiting].max()), matrix.per_image)  # one for each is enough
-            pairs = Pairs.join(
-                [pairs.take(~waiting[pairs.row]), matrix.best_pairs(waiting.nonzero()[:, 0], depth, floor)]
-            )
+            # With as many pairs as its image has boxes, a box is sure of a prior.
+            asked[waiting] = depth = min(8 * int(asked[waiting].max()), matrix.per_image)
+            longer = matrix.best_pairs(waiting.nonzero()[:, 0], depth, floor)
+            pairs = Pairs.join([pairs.take(~waiting[pairs.row]), longer])
 
 
 def _labelled(gt_inds: Tensor, best: Tensor, labels: Tensor | None) -> Assignment:
