@@ -20,7 +20,9 @@ def scene(photo: Path, rng: random.Random) -> tuple[Image.Image, str]:
     for place in rng.sample(range(25), rng.randint(3, 9)):
         label, stamp = rng.randrange(len(GLYPHS)), Image.new("RGBA", (cell, cell))
         colour, font = tuple(rng.randint(90, 255) for _ in range(3)), ImageFont.load_default(rng.randint(16, 44))
-        ImageDraw.Draw(stamp).text((cell / 2,) * 2, GLYPHS[label], colour, font, "mm", stroke_width=1, stroke_fill="black")
+        ImageDraw.Draw(stamp).text(
+            (cell / 2,) * 2, GLYPHS[label], colour, font, "mm", stroke_width=1, stroke_fill="black"
+        )
         stamp = stamp.rotate(rng.uniform(-20, 20), Image.Resampling.BICUBIC)
         stamp = stamp.crop(stamp.getchannel("A").point(lambda alpha: alpha > 64).getbbox())
         w, h = stamp.size

@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from inference_shared import print_table, scratch
+from shared import print_table, scratch
 
 from detector import Detector
 from detector.data.reading import read_dataset

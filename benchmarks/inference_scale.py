@@ -8,8 +8,8 @@ from subprocess import DEVNULL
 
 import numpy as np
 import psutil
-from inference_shared import DETECTOR, print_table, scratch
 from PIL import Image
+from shared import DETECTOR, print_table, scratch
 
 from detector import Detector
 from detector.data.images import read_image

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 
-from inference_shared import DETECTOR, print_table, run, scratch
+from shared import DETECTOR, print_table, run, scratch
 
 from detector.model.darknet_cfg import parse_cfg
 from detector.model.layers import Conv

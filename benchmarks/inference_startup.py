@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from inference_shared import DETECTOR, print_table, run, scratch
+from shared import DETECTOR, print_table, run, scratch
 
 PEER = "yolo predict"
 CACHED = "Checkpoint, converted before"

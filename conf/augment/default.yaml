@@ -14,12 +14,13 @@ crop:
 mosaic:
   _target_: detector.data.augment.placing.Mosaic
   heavy: true
-  zoom: [0.5, 1.0]
-  p: 0.0
+  zoom: [0.6, 1.3]
+  p: 0.6
 place:
   _target_: detector.data.augment.placing.Place
   zoom: [0.8, 1.25]
   shift: 0.05
+  p: 1.0
 mixup:
   _target_: detector.data.augment.placing.MixUp
   heavy: true

@@ -20,7 +20,10 @@ data:
 augment:
   zoom_out: {p: 0.5}
   crop: {p: 1.0}
+  mosaic: {p: 0.0}
   mixup: {p: 0.5}
 optim:
+  muon: false
   lr: 1e-3
+  backbone_share: 0.3
   warmup_steps: 500

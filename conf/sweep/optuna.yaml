@@ -13,6 +13,6 @@ hydra:
     sampler:
       seed: 0 # a rerun asks for the same trials, and skips those that have finished
     params:
-      optim.lr: tag(log, interval(3e-4, 1e-2))
-      optim.backbone_share: interval(0.1, 1.0)
-      loss.box_weight: interval(1.0, 4.0)
+      optim.lr: tag(log, interval(1e-3, 3e-2))
+      optim.backbone_share: tag(log, interval(0.01, 0.3))
+      loss.box_weight: interval(1.0, 6.0)

@@ -30,7 +30,7 @@ def augmented_samples(cfg: DictConfig, records: Records, count: int) -> list[tup
     height, width = size = height_and_width(cfg.size if isinstance(cfg.size, int) else tuple(cfg.size))
     samples, pipeline, rng = Samples(records, 2 * max(size)), pipelines(cfg.augment)[0], np.random.default_rng(0)
     shown = []
-    for index in np.resize(rng.permutation(len(samples)), count):
+    for index in np.resize(rng.permutation(len(samples)), count).tolist():
         image, rows = augmented(samples, index, pipeline, size, True, rng)
         rows = rows[rows[:, IGNORE] == 0]
         shown.append((image, rows[:, :4] * (width, height, width, height), rows[:, LABEL].astype(int)))

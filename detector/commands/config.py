@@ -91,6 +91,7 @@ def typed(kind: type[T], node: DictConfig, prefix: str = "") -> T:
 
 
 def help_text(command: str, introduction: str) -> str:
+    introduction = re.sub(r"(?m)^ *detector ", "  detector ", introduction)
     return f"{introduction.strip()}\n\nEvery key, with its default:\n\n{OmegaConf.to_yaml(compose(command, []))}"
 
 

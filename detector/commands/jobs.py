@@ -28,7 +28,7 @@ from detector.model.pretrained import start_backbone
 from detector.model.spec import Size, checked_size, height_and_width
 from detector.training.datamodule import LoaderConfig
 from detector.training.job import Job
-from detector.training.optim import OptimConfig
+from detector.training.optim import OptimConfig, rates_by_rule
 from detector.training.recipe import LoopLimits, Recipe
 
 ANCHORS_PER_SCALE = 3
@@ -47,10 +47,13 @@ class Framing:
 def make_job(cfg: DictConfig, dataset: Dataset, train: Records, val: Records, last: Path | None) -> Job:
     """`last` is the checkpoint to resume from, if there is one."""
     recipe, model = typed(Recipe, cfg), typed(ModelConfig, cfg.model, "model")
+    pretrained, optim = bool(cfg.weights or model.pretrained), cfg.optim.copy()
+    for key, value in rates_by_rule(model.width, pretrained, bool(cfg.weights)).items():
+        optim[key] = value if optim[key] is None else optim[key]
     parts = {
         "limits": typed(LoopLimits, cfg.trainer, "trainer"),
         "loader": typed(LoaderConfig, cfg.data, "data"),
-        "optim": typed(OptimConfig, cfg.optim, "optim"),
+        "optim": typed(OptimConfig, optim, "optim"),
         "loss": YoloLoss(typed(LossConfig, cfg.loss, "loss")),
         "assigner": instantiated(cfg.assigner, "assigner"),
         "pipelines": pipelines(cfg.augment),
@@ -66,7 +69,7 @@ def make_job(cfg: DictConfig, dataset: Dataset, train: Records, val: Records, la
     else:
         network = _starting_network(cfg, model, dataset, train)
         _suggest_tiles(network, train)
-    return Job(network, bool(cfg.weights or model.pretrained), train, val, recipe, **parts)
+    return Job(network, pretrained, train, val, recipe, **parts)
 
 
 def _starting_network(cfg: DictConfig, model: ModelConfig, dataset: Dataset, train: Records) -> Network:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 from detector.errors import UserError, nearest
 
@@ -25,6 +26,8 @@ USAGE = "\n".join(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends in its message and status 1, with no traceback."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a class name that the terminal cannot show must not end a run
     try:
         if command in ("-h", "--help"):
             print(USAGE)

@@ -39,9 +39,9 @@ def sweep(arguments: Sequence[str]) -> None:
         with (
             patch.object(sys, "argv", ["detector", "--multirun", *words]),
             patch.dict("os.environ", HYDRA_FULL_ERROR="1"),
+            explained("train"),
         ):
-            with explained("train"):
-                hydra.main(str(CONF), "train", version_base="1.3")(job)()
+            hydra.main(str(CONF), "train", version_base="1.3")(job)()
     finally:
         rows = _ranking(out)
     if failed := sum(row["map"] is None for row in rows):

@@ -31,9 +31,11 @@ def draw(image: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Seq
     """
     canvas = np.array(image)
     height, width = canvas.shape[:2]
-    side = math.sqrt(height * width)
+    side, boxes = math.sqrt(height * width), np.nan_to_num(np.reshape(boxes, (-1, 4)))
+    if len(boxes):  # on a large picture of small objects, captions that suit the picture would bury them
+        side = min(side, 12 * float(np.median(np.abs(boxes[:, 2:] - boxes[:, :2])))) or side
     line, font_size = math.ceil(side / 300), max(round(side / 36), 10)
-    corners = np.nan_to_num(np.reshape(boxes, (-1, 4))).clip(0, [width, height] * 2).round().astype(int).tolist()
+    corners = boxes.clip(0, [width, height] * 2).round().astype(int).tolist()
     items = list(zip(corners, map(colour_of, labels), captions, strict=True))[::-1]
     for (x1, y1, x2, y2), colour, _ in items:
         inside = canvas[y1 : max(y2, y1 + 1), x1 : max(x2, x1 + 1)]

@@ -97,7 +97,7 @@ class _Graph:
         return stages[-3:]
 
     def neck(self, features: Sequence[int], scales: Sequence[Scale], config: ModelConfig) -> None:
-        """From the coarsest scale down: alternate 1x1 and 3x3 convolutions, predict, upsample, join the next feature."""
+        """From the coarsest scale on: alternate 1x1 and 3x3 convolutions, predict, upsample, join a feature."""
         trunk = None
         for level, (feature, scale) in enumerate(zip(reversed(features), scales, strict=True)):
             width = config.width >> level if config.taper else config.width

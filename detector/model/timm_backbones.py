@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,8 @@ def normalisation(name: str) -> tuple[Colour, Colour]:
     import timm
 
     settings = timm.get_pretrained_cfg(name)
-    return settings.mean, settings.std
+    assert settings is not None
+    return cast(Colour, settings.mean), cast(Colour, settings.std)
 
 
 def imagenet_weights(name: str, features_only: bool) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ from detector.training.checkpoints import BEST, Checkpoints
 from detector.training.datamodule import DetectionData, LoaderConfig
 from detector.training.logs import Logs
 from detector.training.memory import free_memory, images_that_fit
-from detector.training.module import DetectorModule
+from detector.training.module import DetectorModule, StepSettings
 from detector.training.optim import OptimConfig
 from detector.training.ranks import Ranks
 from detector.training.recipe import LoopLimits, Recipe, validation_period
@@ -54,7 +54,7 @@ class Job:
     def run(
         self, trainer: Trainer, ranks: Ranks, out: Path, resume_command: str, state: dict[str, Any]
     ) -> tuple[Validation, Sequence[dict[str, float]]] | None:
-        """Train, from a checkpoint's `state` if that holds any. The first rank gets `best.ckpt`'s scores and the log."""
+        """Train, on from a checkpoint's `state` if any. The first rank gets `best.ckpt`'s scores and the log."""
         module, data = self.assemble(trainer, ranks)
         logs = Logs(module, data.sampler.sizes)
         checkpoints = Checkpoints(module, logs, out, self.recipe.save_minutes, resume_command, state)
@@ -89,13 +89,9 @@ class Job:
             )
         clock = recipe.clock(len(samples), batch_size, self.pretrained, limits)
 
-        module = DetectorModule(
-            self.network, recipe.frozen_stages(self.pretrained), self.loss, self.optim, clock, self.val
-        )
-        module.ranks, module.seed, module.clip = ranks, recipe.seed, limits.gradient_clip_val
-        module.validate_every = limits.check_val_every_n_epoch or validation_period(clock, batch_size, len(self.val))
-        if not self.pretrained:
-            module.backbone = set()
+        period = limits.check_val_every_n_epoch or validation_period(clock, batch_size, len(self.val))
+        settings = StepSettings(recipe.frozen_stages(self.pretrained), recipe.seed, limits.gradient_clip_val, period)
+        module = DetectorModule(self.network, self.loss, self.optim, clock, ranks, self.val, settings)
 
         share = math.ceil(batch_size / ranks.count)
         free = free_memory(device, trainer.num_devices)

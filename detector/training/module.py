@@ -3,7 +3,7 @@
 import sys
 from contextlib import nullcontext
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule
@@ -29,25 +29,44 @@ from detector.training.validation import EVALUATION_CONF, EVALUATION_NMS_IOU, Va
 cached_priors = lru_cache(64)(Priors.of)
 
 
+class StepSettings(NamedTuple):
+    frozen_stages: int
+    seed: int
+    clip: float | None  # the largest norm of each optimiser's gradients
+    validate_every: int  # epochs
+
+
 class DetectorModule(LightningModule):
     """Trains `network`, and validates and saves `average.network`."""
 
     def __init__(
-        self, network: Network, frozen_stages: int, loss: YoloLoss, optim: OptimConfig, clock: Clock, val: Records
+        self,
+        network: Network,
+        loss: YoloLoss,
+        optim: OptimConfig,
+        clock: Clock,
+        ranks: Ranks,
+        val: Records,
+        settings: StepSettings,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False  # the loss is normalised over all pieces and ranks before any backward
-        freeze(network, 5)
+        self.loss, self.optim, self.clock, self.ranks, self.val, self.settings = (
+            loss,
+            optim,
+            clock,
+            ranks,
+            val,
+            settings,
+        )
+        freeze(network.to(memory_format=torch.channels_last), 5)  # type: ignore[call-overload]
         self.backbone = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
-        freeze(network.requires_grad_(), frozen_stages)
-        self.network = folded(network, only=lambda norm: not norm.weight.requires_grad).train()
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.average = Average(network.to(memory_format=torch.channels_last), optim.ema_share)  # type: ignore[call-overload]
-        self.loss, self.optim, self.clock, self.val = loss, optim, clock, val
-        self.ranks = Ranks()
-        self.seed = 0
-        self.clip: float | None = None
-        self.validate_every = 1  # epochs
+        freeze(network.requires_grad_(), settings.frozen_stages)
+        self.network = folded(network, only=_is_frozen).train()
+        for norm in self.network.modules():
+            if isinstance(norm, nn.BatchNorm2d) and _is_frozen(norm):  # one that could not be folded
+                norm.eval()
+        self.average = Average(network, optim.ema_share)
         self.signal = 0  # the number of a signal that asks this rank to stop
         self.stop_signal = 0  # the same, once all ranks know of it
         self.validation: Validation | None = None  # the latest; only the first rank has it
@@ -56,14 +75,16 @@ class DetectorModule(LightningModule):
     def configure_optimizers(self) -> list[Optimizer]:
         self.average.network.to(self.device)
         # A fused step unscales fp16 gradients itself, too late for clipping.
-        fused = not (self.clip and self.trainer.precision == "16-mixed")
-        return make_optimizers(self.network, self.backbone, self.optim, fused)
+        fused = not (self.settings.clip and self.trainer.precision == "16-mixed")
+        dtype = torch.bfloat16 if autocast_dtype(self.trainer) == torch.bfloat16 else torch.float32
+        return make_optimizers(self.network, self.backbone, self.optim, fused, dtype)
 
     def training_step(self, batch: Batch | UserError, _: int) -> dict[str, Any]:
         if isinstance(batch, UserError):
             raise batch
         clock, ranks = self.clock, self.ranks
         self._seed_dropout()
+        rate = self._set_rates()
         [positives] = ranks.sum(sum(len(piece.targets.positives.prior) for piece in batch.pieces))
         terms = torch.zeros(3, device=self.device)
         for piece in batch.pieces:
@@ -73,11 +94,8 @@ class DetectorModule(LightningModule):
                     self.manual_backward(share.sum() * ranks.count)  # DDP divides by the ranks again
             terms += share.detach()
 
-        rate = self.optim.rate(clock.step, clock.progress())
         with torch.autocast(self.device.type, enabled=False):
             for optimizer in self.trainer.strategy._lightning_optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = rate * group["full_lr"]
                 optimizer.step()
                 optimizer.zero_grad()
 
@@ -85,10 +103,21 @@ class DetectorModule(LightningModule):
         clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
         self.stop_signal = round(signals / max(signalled, 1))
         self.average.update(self.network, clock.step, last=clock.done)
-        due = clock.just_passed(self.validate_every) and clock.progress() < 0.9
+        due = clock.just_passed(self.settings.validate_every) and clock.progress() < 0.9
         self.trainer.val_check_batch = 1 if due else sys.maxsize
         self.trainer.should_stop = clock.done  # Lightning then validates once more
-        return {"terms": terms, "lr": rate * self.optim.lr}
+        return {"terms": terms, "lr": rate}
+
+    def _set_rates(self) -> float:
+        """Returns the neck's."""
+        when = self.clock.step, self.clock.progress()
+        rate, factor = self.optim.rate(*when), self.optim.backbone_factor(*when)
+        for group in (group for optimizer in self.trainer.optimizers for group in optimizer.param_groups):
+            group["lr"] = rate * factor if group["backbone"] else rate
+            if group["backbone"] and self.ranks.count == 1:  # DDP wants the same gradients at every step
+                for parameter in group["params"]:
+                    parameter.requires_grad_(factor > 0)  # a waiting backbone needs no backward pass
+        return rate
 
     def _loss(self, piece: Piece) -> Tensor:
         """[3] box, objectness and class terms, summed over the piece."""
@@ -104,12 +133,14 @@ class DetectorModule(LightningModule):
 
     def _seed_dropout(self) -> None:
         """By the step, so that a resumed run draws what an unbroken one would."""
-        seed = hash((self.seed, self.clock.step, self.ranks.rank))
+        seed = hash((self.settings.seed, self.clock.step, self.ranks.rank))
         (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        if self.clip:
-            nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], self.clip)
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(
+                [p for group in optimizer.param_groups for p in group["params"]], self.settings.clip
+            )
 
     def on_validation_start(self) -> None:
         self._began = self.clock.now()
@@ -135,3 +166,7 @@ class DetectorModule(LightningModule):
         self.validation = scored(self.val, shares, self.network.spec.classes) if complete else None
         if not self.clock.done:
             [self.clock.reserve] = self.ranks.sum((self.clock.now() - self._began) * self.ranks.is_first)
+
+
+def _is_frozen(norm: nn.BatchNorm2d) -> bool:
+    return not norm.weight.requires_grad

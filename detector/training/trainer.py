@@ -50,8 +50,8 @@ def make_trainer(options: dict[str, Any]) -> Trainer:
     try:
         trainer = Trainer(**options)
         if isinstance(trainer.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
-            strategy = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
-            trainer = Trainer(**options | {"strategy": strategy})
+            options["strategy"] = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
+            trainer = Trainer(**options)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"The trainer.* keys do not work here: {str(error).splitlines()[0]}") from error
     return trainer

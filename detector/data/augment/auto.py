@@ -33,7 +33,7 @@ def _affine(matrix: Callable[[float, int, int], np.ndarray]) -> Operation:
 
 
 def _translate_y_in_boxes(sample: Sample, strength: float, rng: random.Random) -> Sample:
-    """Slide the content of a third of the boxes. The paper's pixels become a share of the box, so small ones survive."""
+    """Slide the content of a third of the boxes. It moves by a share of the box, so small ones survive."""
     image, (height, width) = sample.image.copy(), sample.image.shape[:2]
     for x1, y1, x2, y2 in (sample.boxes[:, :4].clip(0, 1) * (width, height, width, height)).round().astype(int):
         if rng.random() < 1 / 3 and (rows := int(strength * (y2 - y1) / 2)):

@@ -1,4 +1,4 @@
-"""What the inference benchmarks share."""
+"""What the benchmarks share."""
 
 import os
 import subprocess

@@ -1,0 +1,87 @@
+"""What each part of the method adds: validation AP with one thing changed, over several seeds.
+
+    python benchmarks/ablation.py --seeds 0 1 2 data.root=bccd epochs=10
+
+Runs last equally many steps, so a part's cost in time is not counted. They share the cores, one each.
+"""
+
+import argparse
+import json
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import mean, stdev
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import torch
+from shared import print_table
+
+from detector import train
+from detector.assign.ignore import ignore_mask
+from detector.commands import jobs
+from detector.console import console
+from detector.hardware import cores
+from detector.loss import YoloLoss
+
+
+class AcrossTheBatch(YoloLoss):
+    """A classic mistake: each image is compared with every image's boxes."""
+
+    def ignored(self, logits, priors, targets):
+        everyone = targets.truth.boxes.flatten(0, 1).expand(len(logits), -1, -1)
+        return ignore_mask(priors.decode(logits[..., :4]), everyone, targets.regions, self.config.ignore_iou)
+
+
+class PerLayer(YoloLoss):
+    """The other one: each output layer is compared only with the boxes that are encoded on it."""
+
+    def ignored(self, logits, priors, targets):
+        (image, prior, box), spans, masks = targets.positives, priors.spans[:, 0], []
+        for span in spans.unique_consecutive():
+            here, own = spans == span, torch.zeros_like(targets.truth.boxes)
+            chosen = image[here[prior]], box[here[prior]]
+            own[chosen] = targets.truth.boxes[chosen]
+            masks.append(
+                ignore_mask(priors.decode(logits[..., :4])[:, here], own, targets.regions, self.config.ignore_iou)
+            )
+        return torch.cat(masks, dim=1)
+
+
+VARIANTS = {
+    "default": [],
+    "ignore mask: none": ["loss.ignore_iou=null"],
+    "ignore mask: across the batch": AcrossTheBatch,
+    "ignore mask: per layer": PerLayer,
+    **{f"box loss: {name}": [f"loss.box={name}"] for name in ("diou", "giou", "iou", "mse")},
+    **{f"assigner: {name}": [f"assigner={name}"] for name in ("yolo", "max_iou")},
+    "no crop": ["augment.crop.p=0"],
+    "mixup": ["augment.mixup.p=0.5"],
+}
+
+
+def validation_ap(name: str, arguments: list[str]) -> float:
+    console.quiet, variant = True, VARIANTS[name]
+    overrides, loss = (variant, YoloLoss) if isinstance(variant, list) else ([], variant)
+    with TemporaryDirectory() as out, patch.object(jobs, "YoloLoss", loss):
+        train(*arguments, *overrides, "trainer.check_val_every_n_epoch=1000000", "logger=[]", f"out={out}")
+        return 100 * json.loads(Path(out, "metrics.json").read_text())["map"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options, arguments = parser.parse_known_args()
+    with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
+        runs = {n: [pool.submit(validation_ap, n, [*arguments, f"seed={s}"]) for s in options.seeds] for n in VARIANTS}
+        scores = {name: [run.result() for run in own] for name, own in runs.items()}
+    base = mean(scores["default"])
+    rows = [(name, f"{mean(aps):.1f}", f"{stdev(aps):.1f}", f"{mean(aps) - base:+.1f}") for name, aps in scores.items()]
+    print_table(("Variant", "AP", "Standard deviation", "Change"), rows)
+
+
+if __name__ == "__main__":
+    main()

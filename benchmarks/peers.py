@@ -1,0 +1,30 @@
+"""Install the peers in a venv of their own, .peers. Some are GPL or AGPL: they are run, and never imported by ours.
+
+python benchmarks/peers.py
+"""
+
+import subprocess
+import venv
+from importlib.metadata import version
+from pathlib import Path
+
+HOME = Path(__file__).parents[1] / ".peers"
+PEERS = ["ultralytics==8.4.190", "pytorchyolo==1.8.0", "mmdet==3.3.0", "mmengine", "mmcv-lite"]
+# Their own pins contradict each other, so what they import is listed here.
+NEEDS = ["opencv-python-headless<5", "addict", "matplotlib", "polars", "psutil", "pycocotools", "pyyaml", "requests"]
+NEEDS += ["rich", "scipy", "shapely", "six", "termcolor", "terminaltables", "timm", "tqdm", "yapf"]
+
+
+def peers_python() -> Path:
+    python, ready = HOME / "bin/python", HOME / "ready"
+    if not ready.exists():
+        venv.create(HOME, with_pip=True)
+        same_torch = [f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision")]
+        for packages in ([*same_torch, *NEEDS], ["--no-deps", *PEERS]):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        ready.touch()
+    return python
+
+
+if __name__ == "__main__":
+    print(peers_python())

@@ -1,0 +1,134 @@
+import albumentations as A
+import numpy as np
+import pytest
+
+from detector.commands.augmentation import pipelines
+from detector.commands.config import compose
+from detector.data.augment.auto import OPERATIONS, AutoAugment
+from detector.data.augment.base import IGNORE, LABEL, Context, Sample, clipped
+from detector.data.augment.colour import Colour
+from detector.data.augment.crops import IoUConstrainedCrop, ZoomOut
+from detector.data.augment.pipeline import Pipeline
+from detector.data.augment.placing import MixUp, Mosaic, Place
+from detector.errors import UserError
+
+MOVING = ("translate_x", "translate_y", "shear_x", "shear_y", "rotate")
+
+
+def scene(rng, channel=0):
+    """A black picture with one rectangle that is bright in the channel of its label."""
+    height, width = rng.integers(100, 200, 2)
+    image = np.zeros((height, width, 3), np.uint8)
+    w, h = rng.integers(30, 80, 2)
+    x, y = rng.integers(width - w), rng.integers(height - h)
+    image[y : y + h, x : x + w, channel] = 255
+    return Sample(image, np.array([[x / width, y / height, (x + w) / width, (y + h) / height, channel, 0]], np.float32))
+
+
+def run(transforms, seed, letterbox=True):
+    rng = np.random.default_rng(seed)
+    context = Context(128, 160, letterbox, another=lambda: scene(rng, channel=1))
+    return Pipeline(transforms)(scene(rng), context, rng)
+
+
+@pytest.mark.parametrize("letterbox", [True, False])
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        [],
+        [IoUConstrainedCrop()],
+        [ZoomOut(2.0, p=1)],
+        [Place((0.5, 2.0), 0.3)],
+        [Mosaic((0.5, 1.5))],
+        [Place(), MixUp(alpha=100, p=1)],
+        [A.HorizontalFlip(p=1)],
+        [A.RandomRotate90(p=1)],
+        [ZoomOut(1.5), IoUConstrainedCrop(), Mosaic(p=0.5), Place((0.8, 1.2), 0.1), A.HorizontalFlip()],
+        *([Place((0.4, 0.4)), AutoAugment([[(name, 1.0, 8)]])] for name in MOVING),
+    ],
+)
+def test_boxes_follow_their_pixels(transforms, letterbox):
+    checked = 0
+    for seed in range(25):
+        image, boxes = run(transforms, seed, letterbox)
+        assert image.shape == (128, 160, 3)
+        assert ((boxes[:, :4] >= 0) & (boxes[:, :4] <= 1 + 1e-6)).all()
+        for row in boxes[boxes[:, IGNORE] == 0]:
+            box = row[:4] * (160, 128, 160, 128)
+            painted = image[..., int(row[LABEL])].astype(int) - image[..., 2] > 100
+            if (boxes[:, LABEL] == row[LABEL]).sum() > 1 or row[LABEL]:  # keep the neighbours' pixels out of it
+                x1, y1, x2, y2 = box.round().astype(int)
+                assert painted[y1:y2, x1:x2].mean() > 0.7
+                continue
+            rows, columns = painted.nonzero()
+            # Where the frame cuts a slanted rectangle, the hull of its corners is looser than what shows.
+            slack = 12 if isinstance([None, *transforms][-1], AutoAugment) and np.isin(row[:4], (0, 1)).any() else 2.5
+            assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=slack)
+            checked += 1
+    assert checked >= 5
+
+
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {*MOVING}))
+def test_other_operations_change_pixels_and_leave_boxes(name):
+    boxes = np.array([[0.1, 0.1, 0.9, 0.9, 0, 0]], np.float32)
+    image = np.random.default_rng(0).integers(50, 200, (64, 64, 3), dtype=np.uint8)
+    image.flags.writeable = False  # as cached images are
+    pipeline, context = Pipeline([AutoAugment([[(name, 1.0, 9)]])]), Context(64, 64, True, None)
+    results = [pipeline(Sample(image, boxes), context, np.random.default_rng(seed)) for seed in range(12)]
+    assert all((result.boxes == boxes).all() for result in results)
+    assert any((result.image != image).any() for result in results)
+
+
+def test_a_crop_meets_its_constraint_for_every_box():
+    boxes = np.array([[0.2, 0.2, 0.7, 0.8], [0.3, 0.1, 0.8, 0.7]])
+    transform = IoUConstrainedCrop(min_ious=[0.5])
+    transform.set_random_seed(0)
+    crops = [transform.choose(boxes) for _ in range(300)]
+    found = [crop for crop in crops if crop is not None]
+    assert 100 < len(found) < 180  # one success beside the whole image, so about half
+    for crop in found:
+        width, height = crop[2:] - crop[:2]
+        assert crop.min() >= 0
+        assert crop.max() <= 1
+        assert 0.5 <= width / height <= 2
+        for box in boxes:
+            shared = np.prod(np.minimum(crop[2:], box[2:]) - np.maximum(crop[:2], box[:2]))
+            assert shared / (width * height + np.prod(box[2:] - box[:2]) - shared) >= 0.5
+
+
+def test_a_box_whose_centre_is_cropped_away_is_ignored_rather_than_background():
+    transform = IoUConstrainedCrop()
+    transform.choose = lambda _: np.array([0, 0, 0.5, 1])
+    boxes = np.array([[0.1, 0, 0.3, 1, 0, 0], [0.35, 0, 0.75, 1, 1, 0], [0.6, 0, 0.9, 1, 2, 0]], np.float32)
+    result = transform.transform(Sample(np.zeros((10, 100, 3), np.uint8), boxes), None)
+    assert result.boxes == pytest.approx(np.array([[0.2, 0, 0.6, 1, 0, 0], [0.7, 0, 1, 1, 1, 1]]))
+
+
+def test_clipping_keeps_ignores_and_drops_by_the_share_in_view():
+    boxes = np.array([[x, 0, x + 1, 1, 0, 0] for x in (0.5, 0.9, 0.99)], np.float32)
+    assert clipped(boxes) == pytest.approx(np.array([[0.5, 0, 1, 1, 0, 0], [0.9, 0, 1, 1, 0, 1]]))
+
+
+def test_colour_without_limits_changes_nothing_and_hue_leaves_grey_alone():
+    image = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
+    assert (Colour(0, 0, 0, 0)(image=image)["image"] == image).all()
+    assert (Colour(0, 0, 0.5, 0.5)(image=np.full_like(image, 90))["image"] == 90).all()
+
+
+def test_a_sample_depends_on_its_seed_alone():
+    everything = [f"augment.{name}.p=0.7" for name in ("zoom_out", "crop", "mosaic", "mixup", "auto")]
+    transforms = pipelines(compose("train", everything).augment)[0].compose.transforms
+    first, other, again = (run(transforms, seed).image for seed in (1, 2, 1))
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+def test_the_calm_pipeline_has_no_heavy_transform():
+    calm = pipelines(compose("train", ["augment.mosaic.p=1", "augment.mixup.p=1"]).augment)[1]
+    assert [type(transform) for transform in calm.compose.transforms] == [Place, Colour]
+
+
+@pytest.mark.parametrize("argument", ["+augment.flip.pp=1", "+augment.crop.sale=1"])
+def test_a_misspelt_argument_is_refused(argument):
+    with pytest.raises(UserError, match=r"pp|sale"):
+        pipelines(compose("train", [argument]).augment)

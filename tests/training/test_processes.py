@@ -1,0 +1,116 @@
+"""Runs with several real processes, on the CPU."""
+
+import csv
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from detector import train
+from detector.commands.main import main
+from detector.model.checkpoint import read_checkpoint
+
+DETECTOR = (sys.executable, "-m", "detector")
+PATIENCE = 400  # seconds; only a hang takes this long
+
+
+def run(*command, status=0):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+def test_two_ranks_that_accumulate_give_the_gradients_of_one(quick, tmp_path):
+    script = (sys.executable, Path(__file__).with_name("first_gradients.py"), *quick, "batch_size=7")
+    run(*script, f"out={tmp_path / 'one'}")
+    output = run(*script, "trainer.devices=2", "trainer.accumulate_grad_batches=2", f"out={tmp_path / 'two'}")
+    one, two = (torch.load(tmp_path / f"{name}.pt") for name in ("one", "two"))
+    assert sum(gradient.abs().sum() for gradient in one.values()) > 1
+    torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-5)
+    assert output.count("Training for") == 1
+    assert "Warning" not in output
+
+
+def test_evaluate_counts_each_image_once_on_any_number_of_ranks(quick, shapes, tmp_path):
+    train(*quick, "epochs=10", f"out={tmp_path / 'run'}")
+    command = ["evaluate", f"weights={tmp_path / 'run'}", f"data.root={shapes}", "runtime=torch", "precision=fp32"]
+    (two := tmp_path / "two.txt").write_text("".join(f"{shapes}/images/test/test_{n}.jpg\n" for n in range(2)))
+    for ranks, images in ((2, []), (3, [f"data.test={two}"])):  # five images, and fewer images than ranks
+        main([*command, *images, "trainer.accelerator=cpu", f"out={tmp_path / f'alone{ranks}'}"])
+        shared = [*images, "trainer.accelerator=cpu", f"trainer.devices={ranks}", f"out={tmp_path / f'shared{ranks}'}"]
+        run(*DETECTOR, *command, *shared)
+        alone, together = (json.loads((tmp_path / f"{n}{ranks}/metrics.json").read_text()) for n in ("alone", "shared"))
+        assert alone["map"] > 0
+        assert (together["map"], together["images"]) == (pytest.approx(alone["map"], abs=1e-6), alone["images"])
+
+
+def test_a_sweep_survives_a_failed_job_and_a_rerun_skips_the_finished(quick, tmp_path):
+    command = (
+        *DETECTOR,
+        "train",
+        "-m",
+        *quick,
+        "epochs=2",
+        "trainer.devices=2",
+        "optim.lr=1e30,3e-3",
+        f"out={tmp_path}",
+    )
+    assert "no longer finite" in run(*command, status=1)
+    good, failed = csv.DictReader((tmp_path / "sweep.csv").open(encoding="utf-8-sig"))
+    assert (float(good["optim.lr"]), float(failed["optim.lr"]), failed["map"]) == (3e-3, 1e30, "")
+    assert float(good["map"]) == json.loads(Path(good["folder"], "metrics.json").read_text())["map"]
+    assert "Already finished" in run(*(word.replace("1e30,", "") for word in command), status=1)
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments"),
+    [
+        ("hydra_optuna_sweeper", ["+sweep=optuna", "hydra.sweeper.n_trials=2"]),
+        ("hydra_submitit_launcher", ["+sweep=local", "seed=0,1"]),
+    ],
+)
+def test_the_sweep_configs_run(quick, tmp_path, extra, arguments):
+    pytest.importorskip(f"hydra_plugins.{extra}")
+    run(*DETECTOR, "train", "-m", *quick, *arguments, "trainer.max_steps=2", f"out={tmp_path}")
+    rows = list(csv.DictReader((tmp_path / "sweep.csv").open(encoding="utf-8-sig")))
+    assert [row["status"] for row in rows] == ["finished"] * 2
+
+
+def test_sigterm_to_one_rank_saves_and_stops_all(quick, tmp_path):
+    command = (*DETECTOR, "train", *quick, "minutes=60", "trainer.devices=2", "data.workers=1", f"out={tmp_path}")
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as first:
+        while not (tmp_path / "last.ckpt").exists():
+            assert first.poll() is None, first.stdout.read()
+            time.sleep(0.1)
+        [second] = [child for child in first.children() if child.children()]  # the other child is a loader worker
+        second.send_signal(signal.SIGTERM)
+        output = first.communicate(timeout=PATIENCE)[0]
+    assert first.returncode != 0
+    assert "Traceback" not in output
+    step = read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"]
+    assert f"after step {step}. Carry on with:\n  detector train resume={tmp_path}" in output
+
+
+def test_two_torchrun_nodes_finish_a_run(quick, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    )
+    job = ("-m", "detector", "train", *quick, "epochs=2", "trainer.num_nodes=2", "trainer.devices=1")
+    nodes = [subprocess.Popen((*torchrun, f"--node-rank={n}", *job), cwd=tmp_path) for n in range(2)]
+    assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
+    assert [file.parent.name for file in tmp_path.glob("runs/*/metrics.json")] == ["train-1"]

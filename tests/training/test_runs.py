@@ -1,0 +1,184 @@
+"""Whole runs, in this process."""
+
+import errno
+import json
+import os
+import signal
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from detector import UserError, train
+from detector.commands.main import main
+from detector.data.shapes import write_shapes
+from detector.model.checkpoint import read_checkpoint
+from detector.training.module import DetectorModule
+
+PLAIN = ["data.multi_scale=false", "augment.crop.p=0", "augment.mosaic.p=0", "augment.place.p=0", "augment.flip.p=0"]
+
+
+def metrics(out):
+    return json.loads((out / "metrics.json").read_text())
+
+
+def weights(file):
+    return read_checkpoint(file)["weights"]
+
+
+def at_step(step, action):
+    """Patches the module to call `action` just before a step."""
+    original = DetectorModule.training_step
+
+    def training_step(self, batch, index):
+        if self.clock.step == step:
+            action(self)
+        return original(self, batch, index)
+
+    return patch.object(DetectorModule, "training_step", training_step)
+
+
+def interrupt(_):
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="module")
+def finished(quick, tmp_path_factory):
+    train(*quick, "epochs=4", f"out={(out := tmp_path_factory.mktemp('runs') / 'é (1) [a=b]')}")
+    return out
+
+
+@pytest.mark.parametrize("choice", ["assigner=default", "assigner=max_iou"])
+def test_a_few_images_are_overfitted(quick, tmp_path, choice):
+    write_shapes(tmp_path / "few", {"train": 6}, side=96)
+    few = [f"data.root={tmp_path / 'few'}", "data.val_share=0"]
+    detector = train(*quick, *few, *PLAIN, choice, "epochs=150", "optim.lr=5e-3", f"out={tmp_path / 'run'}")
+    assert metrics(tmp_path / "run")["map_50"] > 0.95
+    [found] = detector.predict([tmp_path / "few/images/train/train_0.jpg"])
+    rows = (tmp_path / "few/labels/train/train_0.txt").read_text().splitlines()
+    assert sorted(found.labels) == sorted(int(row[0]) for row in rows)
+
+
+def test_a_run_writes_its_files_and_logs_each_term(finished):
+    assert {"best.ckpt", "last.ckpt", "config.yaml", "metrics.json", "report.html"} <= {*os.listdir(finished)}
+    assert {"map", "map_50", "map_75", "voc07_map", "voc_map", "per_class"} <= metrics(finished).keys()
+    [log] = finished.glob("logs/*/metrics.csv")
+    assert {"box", "objectness", "class", "map", "lost_boxes"} <= {*log.read_text().splitlines()[0].split(",")}
+    assert list(finished.glob("tensorboard/events.*"))
+
+
+def test_with_few_validation_boxes_the_last_weights_win(quick, tmp_path):
+    train(*quick, "epochs=4", "trainer.check_val_every_n_epoch=1", f"out={tmp_path}")
+    torch.testing.assert_close(weights(tmp_path / "best.ckpt"), weights(tmp_path / "last.ckpt"), rtol=0, atol=0)
+
+
+def test_a_finished_run_is_never_overwritten(quick, finished):
+    for arguments in ([*quick, f"out={finished}"], [f"resume={finished}"]):
+        with pytest.raises(UserError, match="finished run"):
+            train(*arguments)
+
+
+@pytest.mark.parametrize("how", ["resume", "same command", "workers", "spawned workers"])
+def test_a_run_stopped_in_mid_epoch_ends_with_the_same_weights(quick, finished, tmp_path, capsys, how):
+    arguments = [*quick, "epochs=4", f"out={tmp_path}"]
+    with at_step(4, interrupt), pytest.raises(SystemExit) as stop:
+        train(*arguments)
+    assert stop.value.code == 130
+    assert f"train resume={tmp_path}" in capsys.readouterr().out
+    if how != "same command":
+        arguments = [f"resume={tmp_path}", f"data.workers={int('workers' in how)}"]
+    context = torch.multiprocessing.get_context("spawn") if "spawned" in how else None
+    with patch("torch.utils.data.DataLoader.multiprocessing_context", property(lambda _: context, lambda *_: None)):
+        train(*arguments)
+    assert "Carrying on after step 5" in capsys.readouterr().out
+    torch.testing.assert_close(weights(tmp_path / "best.ckpt"), weights(finished / "best.ckpt"), rtol=0, atol=0)
+
+
+def test_a_requeued_slurm_job_finds_its_folder(quick, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_JOB_ID", "77")
+    with at_step(1, lambda _: signal.raise_signal(signal.SIGUSR1)), patch("subprocess.run") as command:
+        command.return_value.returncode = 0
+        with pytest.raises(SystemExit):
+            train(*quick, "epochs=2")
+    assert command.call_args.args[0] == ["scontrol", "requeue", "77"]
+    train(*quick, "epochs=2")
+    assert "Carrying on after step 2" in capsys.readouterr().out
+    assert len(os.listdir("runs")) == 1
+
+
+def test_minutes_end_a_run_and_a_resumed_run_has_only_the_rest(quick, tmp_path):
+    def pass_an_hour(module):
+        module.clock._origin -= 3600
+
+    with at_step(2, pass_an_hour), at_step(3, interrupt), pytest.raises(SystemExit):
+        train(*quick, "minutes=100", f"out={tmp_path}")
+    with at_step(5, pass_an_hour):
+        train(f"resume={tmp_path}")
+    assert read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"] == 6
+
+
+def ruin(module):
+    module.network.heads()[0].bias.data.fill_(torch.nan)
+
+
+def exhaust_memory(_):
+    raise torch.OutOfMemoryError
+
+
+def fill_disk(_):
+    patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left on device")).start()
+
+
+@pytest.mark.parametrize(
+    ("accident", "advice"),
+    [(ruin, "optim.lr="), (exhaust_memory, "accumulate_grad_batches=2"), (fill_disk, "No space")],
+)
+def test_an_accident_ends_in_advice_and_keeps_the_last_checkpoint(quick, tmp_path, accident, advice):
+    with at_step(3, accident), pytest.raises(UserError, match=advice):
+        train(*quick, "epochs=3", "save_minutes=0", f"out={tmp_path}")
+    patch.stopall()
+    state = read_checkpoint(tmp_path / "last.ckpt")["training"]
+    assert state["clock"]["step"] == 3
+    assert all(tensor.isfinite().all() for tensor in state["weights"].values())
+
+
+def test_a_batch_that_does_not_fit_is_accumulated(quick, tmp_path, capsys):
+    with patch("detector.training.job.free_memory", return_value=0):
+        train(*quick, "trainer.max_steps=1", f"out={tmp_path}")
+    assert "accumulated over 6 passes" in capsys.readouterr().out
+
+
+def test_fine_tuning_keeps_anchors_size_and_frozen_stages(quick, finished, shapes, tmp_path, capsys):
+    names = "data.names=[square,circle,star]"
+    tuned = train(
+        f"data.root={shapes}", names, f"weights={finished / 'best.ckpt'}", "freeze=5", "epochs=1", f"out={tmp_path}"
+    )
+    assert "triangle" in capsys.readouterr().out
+    assert (tuned.classes, tuned.spec.size) == (("square", "circle", "star"), 96)
+    before, after = weights(finished / "best.ckpt"), weights(tmp_path / "best.ckpt")
+    same = {name for name in before if torch.equal(before[name], after[name]) and "num_batches" not in name}
+    assert same == {name for name in before if name.startswith("backbone.") and "num_batches" not in name}
+
+
+def test_tiles_are_stored_in_the_checkpoint(quick, tmp_path):
+    assert train(*quick, "tile=64", "size=64", "trainer.max_steps=2", f"out={tmp_path}").spec.tile == 64
+
+
+def test_weights_that_cannot_be_had_are_not_replaced_in_silence(shapes, tmp_path):
+    with pytest.raises(UserError, match=r"model\.pretrained=false"):
+        train(f"data.root={shapes}", "model.backbone=test_resnet", f"out={tmp_path}")
+
+
+def test_evaluate_agrees_with_validation_and_with_its_own_results_files(finished, shapes, tmp_path):
+    def evaluate(what, out):
+        main(["evaluate", *what, f"data.root={shapes}", "split=val", f"out={tmp_path / out}"])
+        return metrics(tmp_path / out)
+
+    direct = evaluate([f"weights={finished / 'best.ckpt'}", "runtime=torch", "precision=fp32", "device=cpu"], "model")
+    assert direct["map_50"] == pytest.approx(metrics(finished)["map_50"], abs=1e-6)
+    assert direct["map_50"] > 0
+    assert {"conf", "nms_iou", "max_det"} <= direct.keys()
+    for form in ("detections", "detections.json"):
+        again = evaluate([f"detections={tmp_path / 'model' / form}"], f"from_{form}")
+        assert again["voc_map"] == pytest.approx(direct["voc_map"], abs=1e-4)
