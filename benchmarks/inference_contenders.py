@@ -46,6 +46,13 @@ def opencv(weights: Path, size: int) -> Ways:
     }
 
 
+def pytorchyolo_cfg(weights: Path) -> Path:
+    cfg = weights.with_suffix(".pytorchyolo.cfg")
+    text = weights.with_suffix(".cfg").read_text().replace("[net]\n", f"[net]\n{TRAINING_KEYS}")
+    cfg.write_text(re.sub(r"(?m)^anchors.*", lambda line: re.sub(r"\.\d+", "", line[0]), text))  # whole pixels only
+    return cfg
+
+
 def pytorchyolo(weights: Path, size: int) -> Ways:
     sys.modules["imgaug"] = MagicMock()  # it no longer installs, so the padding that it would do is done below
     import torch
@@ -54,10 +61,7 @@ def pytorchyolo(weights: Path, size: int) -> Ways:
     from pytorchyolo.utils.utils import non_max_suppression
     from torchvision.transforms.functional import to_tensor
 
-    cfg = weights.with_suffix(".pytorchyolo.cfg")
-    text = weights.with_suffix(".cfg").read_text().replace("[net]\n", f"[net]\n{TRAINING_KEYS}")
-    cfg.write_text(re.sub(r"(?m)^anchors.*", lambda line: re.sub(r"\.\d+", "", line[0]), text))  # whole pixels only
-    model = load_model(str(cfg), str(weights)).eval()
+    model = load_model(str(pytorchyolo_cfg(weights)), str(weights)).eval()
 
     def read(files: list[str]) -> torch.Tensor:
         squares = (ImageOps.pad(Image.open(file).convert("RGB"), (size, size), Image.NEAREST) for file in files)

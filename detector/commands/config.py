@@ -29,7 +29,18 @@ PATH_KEYS |= {"data.root", "data.train", "data.val", "data.test", "data.names"}
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     """The command's config with `key=value` arguments applied."""
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"), explained(command):
-        return hydra.compose(command, overrides(arguments))
+        words = overrides(arguments)
+        if command == "train" or not any(word.startswith("+experiment=") for word in words):
+            return hydra.compose(command, words)
+        # An experiment is about training, but it also says which data to use and how that is split.
+        own = [word for word in words if not word.startswith("+experiment=")]
+        cfg = hydra.compose(command, own)
+        data = hydra.compose(
+            "train", [word for word in words if word.startswith(("+experiment=", "data.", "hydra."))]
+        ).data
+        for key in cfg.get("data", ()):
+            cfg.data[key] = data[key]
+        return cfg
 
 
 def overrides(arguments: Sequence[str]) -> list[str]:

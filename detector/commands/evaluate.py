@@ -20,7 +20,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig
@@ -34,7 +34,9 @@ from detector.data.source import DataSource
 from detector.data.splits import named_split
 from detector.errors import UserError
 from detector.files import new_folder, write_json
-from detector.inference.postprocess import Postprocess
+
+if TYPE_CHECKING:
+    from detector.metrics.scores import Scores
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,13 @@ def run(cfg: DictConfig) -> None:
         raise UserError(f"The {split} split of {source.root} has no boxes to score against. Choose another split=.")
     say(f"Scoring {len(records):,} {split} images.")
 
-    from detector.metrics.results import read_detections  # torchmetrics takes seconds to import
-
     if options.detections:
+        from detector.metrics.results import read_detections  # torchmetrics takes seconds to import
+        from detector.metrics.scores import score
+
         detections = read_detections(options.detections, records, dataset)
-        _write(new_folder(options.out, "evaluate"), options.detections, split, dataset, records, detections, {})
+        out, scores = new_folder(options.out, "evaluate"), score(records, detections, dataset.classes)
+        _write(out, options.detections, split, dataset, records, detections, scores, {})
     else:
         _evaluate_model(cfg, options, split, dataset, records)
 
@@ -74,10 +78,9 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
     from rich.progress import track
 
     from detector.training.trainer import join_ranks, make_trainer
-    from detector.training.validation import enough_detections, in_order
+    from detector.training.validation import detect, for_scoring, scored
 
-    most = enough_detections(records) if options.max_det is None else options.max_det
-    settings, file = Postprocess(options.conf, options.nms_iou, most), loading_options(cfg).file()
+    settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
     trainer = make_trainer({"precision": "32-true"} | plain(cfg.trainer))  # only its ranks and devices are used
     ranks = join_ranks(trainer)
     out = ranks.on_first(lambda: new_folder(options.out, "evaluate"))
@@ -86,12 +89,12 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
     labels = _labels_by_name(detector.classes, dataset.classes)
 
     share = range(ranks.rank, len(records), ranks.count)
-    stream = detector.stream(records.paths[share].tolist(), settings.conf, settings.nms_iou, settings.max_det)
+    stream = detect(detector, records, share, settings)
     shown = track(stream, "", len(share), console=console, transient=True, disable=not console.is_terminal)
-    shares = ranks.gather(dict(zip(share, (_relabelled(d, labels, dataset.classes) for d in shown), strict=True)))
+    shares = ranks.gather({index: _relabelled(found, labels, dataset.classes) for index, found in shown})
     if ranks.is_first:
-        used = {"conf": settings.conf, "nms_iou": settings.nms_iou, "max_det": most, "size": detector.spec.size}
-        _write(out, file, split, dataset, records, list(in_order(shares).values()), used)
+        used = {key: getattr(settings, key) for key in ("conf", "nms_iou", "max_det")} | {"size": detector.spec.size}
+        _write(out, file, split, dataset, *scored(records, shares, dataset.classes), used)
 
 
 def _labels_by_name(model: tuple[str, ...], data: tuple[str, ...]) -> np.ndarray:
@@ -119,14 +122,13 @@ def _write(
     dataset: Dataset,
     records: Records,
     detections: list[Detections],
+    scores: Scores,
     settings: dict[str, Any],
 ) -> None:
     from detector.metrics.results import write_detections
-    from detector.metrics.scores import score
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
-    scores = score(records, detections, dataset.classes)
     console.print(summary_table(scores), soft_wrap=False)
     write_json(out / "metrics.json", scores.as_dict() | {"split": split, "images": len(records)} | settings, indent=1)
     write_detections(out, split, records, detections, dataset)

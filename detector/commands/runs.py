@@ -56,7 +56,8 @@ def saved_config(folder: Path) -> DictConfig:
         cfg = OmegaConf.load(folder / CONFIG)
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"{folder} is not a run's folder: it holds no readable {CONFIG}.") from error
-    assert isinstance(cfg, DictConfig)
+    if not isinstance(cfg, DictConfig) or not cfg.keys() >= {"assigner", "augment", "trainer"}:
+        raise UserError(f"{folder} is not a run's folder: its {CONFIG} is another program's. Choose another.")
     return cfg
 
 

@@ -95,6 +95,7 @@ class Checkpoints(Callback):
             "clock": module.clock.state_dict(),
             "history": self.logs.history,
             "best_map": self.best_map,
+            "done": module.clock.done,
         }
         save_checkpoint(self.out / LAST, module.average.network, state)
         return module.clock.now() - began

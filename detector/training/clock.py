@@ -41,7 +41,7 @@ class Clock:
         return math.floor(self.step / period) > math.floor((self.step - 1) / period)
 
     def state_dict(self) -> dict[str, float]:
-        return {"step": self.step, "seconds": self.seconds, "reserve": self.reserve}
+        return {"step": self.step, "seconds": self.seconds}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
-        self.step, self.seconds, self.reserve = int(state["step"]), state["seconds"], state["reserve"]
+        self.step, self.seconds = int(state["step"]), state["seconds"]

@@ -30,7 +30,7 @@ from detector.training.optim import OptimConfig
 from detector.training.ranks import Ranks
 from detector.training.recipe import LoopLimits, Recipe, validation_period
 from detector.training.trainer import autocast_dtype
-from detector.training.validation import EVALUATION_CONF, EVALUATION_NMS_IOU, Validation, enough_detections, scored
+from detector.training.validation import Validation, detect, for_scoring, scored
 
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, for crops to zoom into
 SYNC_BATCHNORM_BELOW = 16  # images on a device
@@ -61,7 +61,7 @@ class Job:
         data.sampler.first_step = module.clock.step
         trainer.callbacks += [logs, checkpoints]  # type: ignore[attr-defined]
         self._announce(trainer, module, data)
-        if not module.clock.done:
+        if not state.get("done"):
             try:
                 trainer.fit(module, datamodule=data)
             except (RuntimeError, MemoryError) as error:
@@ -90,7 +90,8 @@ class Job:
         clock = recipe.clock(len(samples), batch_size, self.pretrained, limits)
 
         period = limits.check_val_every_n_epoch or validation_period(clock, batch_size, len(self.val))
-        settings = StepSettings(recipe.frozen_stages(self.pretrained), recipe.seed, limits.gradient_clip_val, period)
+        frozen = recipe.frozen_stages(self.pretrained)
+        settings = StepSettings(frozen, recipe.seed, limits.gradient_clip_val, period, len(self.val) / batch_size)
         module = DetectorModule(self.network, self.loss, self.optim, clock, ranks, self.val, settings)
 
         share = math.ceil(batch_size / ranks.count)
@@ -136,7 +137,5 @@ class Job:
         """For a resumed run whose best weights came before the break."""
         network = load_network(out / BEST).to(trainer.strategy.root_device)
         detector = Detector.from_network(network, autocast_dtype(trainer))
-        found = detector.predict(
-            self.val.paths.tolist(), EVALUATION_CONF, EVALUATION_NMS_IOU, enough_detections(self.val)
-        )
-        return scored(self.val, [dict(enumerate(found))], network.spec.classes)
+        found = dict(detect(detector, self.val, range(len(self.val)), for_scoring(self.val)))
+        return scored(self.val, [found], network.spec.classes)

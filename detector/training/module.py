@@ -24,7 +24,7 @@ from detector.training.clock import Clock
 from detector.training.optim import Average, OptimConfig, make_optimizers
 from detector.training.ranks import Ranks
 from detector.training.trainer import autocast_dtype
-from detector.training.validation import EVALUATION_CONF, EVALUATION_NMS_IOU, Validation, enough_detections, scored
+from detector.training.validation import Validation, detect, for_scoring, scored
 
 cached_priors = lru_cache(64)(Priors.of)
 
@@ -34,6 +34,7 @@ class StepSettings(NamedTuple):
     seed: int
     clip: float | None  # the largest norm of each optimiser's gradients
     validate_every: int  # epochs
+    val_batches: float  # the size of the validation split
 
 
 class DetectorModule(LightningModule):
@@ -70,6 +71,7 @@ class DetectorModule(LightningModule):
         self.signal = 0  # the number of a signal that asks this rank to stop
         self.stop_signal = 0  # the same, once all ranks know of it
         self.validation: Validation | None = None  # the latest; only the first rank has it
+        self._validated = False
         self._found: dict[int, Detections] = {}
 
     def configure_optimizers(self) -> list[Optimizer]:
@@ -102,6 +104,8 @@ class DetectorModule(LightningModule):
         clock.step += 1
         clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
         self.stop_signal = round(signals / max(signalled, 1))
+        if not self._validated:  # a guess until one has been timed: a validation image costs about half a training one
+            clock.reserve = self.settings.val_batches * clock.seconds / clock.step / 2 + 1
         self.average.update(self.network, clock.step, last=clock.done)
         due = clock.just_passed(self.settings.validate_every) and clock.progress() < 0.9
         self.trainer.val_check_batch = 1 if due else sys.maxsize
@@ -153,10 +157,8 @@ class DetectorModule(LightningModule):
     def validation_step(self, indices: list[int], _: int) -> None:
         if self.signal and not self.clock.done:
             return
-        paths = [self.val[index].path for index in indices]
         with torch.autocast(self.device.type, enabled=False):
-            found = self._detector.predict(paths, EVALUATION_CONF, EVALUATION_NMS_IOU, enough_detections(self.val))
-        self._found |= zip(indices, found, strict=True)
+            self._found.update(detect(self._detector, self.val, indices, for_scoring(self.val)))
 
     def on_validation_epoch_end(self) -> None:
         shares, self._found = self.ranks.gather(self._found), {}
@@ -165,6 +167,7 @@ class DetectorModule(LightningModule):
         complete = self.ranks.is_first and not cut_short
         self.validation = scored(self.val, shares, self.network.spec.classes) if complete else None
         if not self.clock.done:
+            self._validated = True
             [self.clock.reserve] = self.ranks.sum((self.clock.now() - self._began) * self.ranks.is_first)
 
 

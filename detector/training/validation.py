@@ -1,13 +1,16 @@
 """Scoring a model on images that are shared out among the ranks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from detector.data.records import Detections, Records
-from detector.metrics.scores import Scores, score
+import numpy as np
 
-EVALUATION_CONF = 0.001  # average precision needs the whole precision-recall curve
-EVALUATION_NMS_IOU = 0.6
+from detector.data.records import Detections, Records
+from detector.errors import UserError
+from detector.inference.detector import Detector
+from detector.inference.postprocess import Postprocess
+from detector.inference.sources import warn_and_skip
+from detector.metrics.scores import Scores, score
 
 
 class Validation(NamedTuple):
@@ -16,18 +19,26 @@ class Validation(NamedTuple):
     scores: Scores
 
 
-def enough_detections(records: Records) -> int:
-    """A cap per image that cannot cost a dense picture its recall."""
-    return max(300, 3 * int((records.starts[1:] - records.starts[:-1]).max(initial=0)))
+def for_scoring(records: Records, conf: float = 0.001, nms_iou: float = 0.6, max_det: int | None = None) -> Postprocess:
+    """Average precision needs the unconfident detections too, and a cap that cannot cost a dense picture its recall."""
+    enough = max(300, 3 * int(np.diff(records.starts).max(initial=0)))
+    return Postprocess(conf, nms_iou, enough if max_det is None else max_det)
 
 
-def in_order(shares: Iterable[dict[int, Detections]]) -> dict[int, Detections]:
-    """Join each rank's detections, which are keyed by their image's place in the split."""
-    return dict(sorted((item for share in shares for item in share.items()), key=lambda item: item[0]))
+def detect(
+    detector: Detector, records: Records, indices: Sequence[int], settings: Postprocess
+) -> Iterator[tuple[int, Detections]]:
+    """Each of these images' place in `records`, and its detections. One that turns out to be damaged is skipped."""
+    paths = records.paths[list(indices)].tolist()
+    waiting = zip(indices, paths, strict=True)
+    for found in detector.stream(paths, settings.conf, settings.nms_iou, settings.max_det, on_error=warn_and_skip):
+        yield next(index for index, path in waiting if path == found.picture), found
 
 
 def scored(records: Records, shares: Iterable[dict[int, Detections]], classes: Sequence[str]) -> Validation:
-    found = in_order(shares)
-    records = records if len(found) == len(records) else records.take(found)
-    detections = list(found.values())
+    """Join the ranks' shares in the order of `records`, so that the result does not depend on how many there were."""
+    found = {index: detections for share in shares for index, detections in share.items()}
+    if not found:
+        raise UserError(f"None of the images to score can be read, such as {records.paths[0]}.")
+    records, detections = records.take(sorted(found)), [found[index] for index in sorted(found)]
     return Validation(records, detections, score(records, detections, classes))

@@ -76,6 +76,11 @@ def test_a_mistake_gets_the_way_out(quick, tmp_path, mistake, advice):
     assert not (tmp_path / "run").exists()
 
 
+def test_other_commands_take_an_experiments_data():
+    data = compose("evaluate", ["+experiment=voc", "data.val_share=0.3"]).data
+    assert (data.download, data.train_split, data.val_share) == ("voc", "trainval", 0.3)
+
+
 def test_a_users_own_experiment_is_found_in_their_folder(tmp_path, monkeypatch):
     (tmp_path / "conf/experiment").mkdir(parents=True)
     (tmp_path / "conf/experiment/mine.yaml").write_text("# @package _global_\ndefaults: [voc, _self_]\nepochs: 7\n")

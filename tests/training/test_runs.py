@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 from unittest.mock import patch
 
@@ -159,6 +160,22 @@ def test_fine_tuning_keeps_anchors_size_and_frozen_stages(quick, finished, shape
     before, after = weights(finished / "best.ckpt"), weights(tmp_path / "best.ckpt")
     same = {name for name in before if torch.equal(before[name], after[name]) and "num_batches" not in name}
     assert same == {name for name in before if name.startswith("backbone.") and "num_batches" not in name}
+
+
+def test_images_that_turn_out_damaged_end_neither_training_nor_validation(quick, shapes, tmp_path, capsys):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    spoilt = [data / f"images/{split}/{split}_1.jpg" for split in ("train", "val")]
+    with at_step(0, lambda _: [file.write_bytes(b"?") for file in spoilt]):
+        train(*quick, f"data.root={data}", "data.cache_gb=0", "epochs=2", f"out={tmp_path / 'run'}")
+    output = capsys.readouterr().out
+    assert all(file.name in output for file in spoilt)
+
+
+def test_another_programs_config_is_never_overwritten(quick, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: 1\n")
+    with pytest.raises(UserError, match="another program's"):
+        train(*quick, f"out={tmp_path}")
+    assert (tmp_path / "config.yaml").read_text() == "mine: 1\n"
 
 
 def test_tiles_are_stored_in_the_checkpoint(quick, tmp_path):

@@ -1,0 +1,145 @@
+"""One contender of throughput.py, in a process and a Python of its own. It prints images a second."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import torch
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+WARM_UP = 3
+
+
+def rate(step: Callable[[], object], job: dict) -> float:
+    for number in range(WARM_UP + job["steps"]):
+        if number == WARM_UP:
+            torch.get_device_module(DEVICE).synchronize()
+            start = time.perf_counter()
+        step()
+    torch.get_device_module(DEVICE).synchronize()
+    return job["steps"] * job["batch"] / (time.perf_counter() - start)
+
+
+def descend(loss: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer) -> Callable[[], object]:
+    return lambda: (loss().backward(), optimizer.step(), optimizer.zero_grad())
+
+
+def some_boxes(batch: int) -> torch.Tensor:
+    """Image, class, centre and size of three boxes an image."""
+    images = torch.arange(batch).repeat_interleave(3)[:, None]
+    return torch.cat([images, 0 * images, 0.2 + 0.4 * torch.rand(3 * batch, 4)], dim=1).to(DEVICE)
+
+
+def bare(job: dict) -> float:
+    """Our network alone: forward and backward on one batch, with no data, loss, optimiser or average."""
+    from detector.hardware import fast_dtype, keep_freed_memory
+    from detector.model.checkpoint import load_network
+    from detector.model.finetune import freeze
+    from detector.model.folding import folded
+
+    keep_freed_memory()
+    freeze(network := load_network(Path(job["weights"])), job["freeze"])
+    network = folded(network, lambda norm: not norm.weight.requires_grad).to(DEVICE, memory_format=torch.channels_last)
+    images, dtype = torch.randint(256, (job["batch"], job["size"], job["size"], 3), device=DEVICE), fast_dtype(DEVICE)
+
+    def step() -> None:
+        with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
+            logits = network.train()(images)
+        logits.float().square().mean().backward()
+        network.zero_grad()
+
+    return rate(step, job)
+
+
+def pytorchyolo(job: dict) -> float:
+    """Its network, loss and optimiser, with no data loading."""
+    sys.modules["imgaug"] = MagicMock()
+    from pytorchyolo.models import load_model
+    from pytorchyolo.utils.loss import compute_loss
+
+    model, boxes = load_model(job["cfg"]).train(), some_boxes(job["batch"])
+    images = torch.rand(job["batch"], 3, job["size"], job["size"], device=DEVICE)
+    loss = lambda: compute_loss(model(images), boxes, model)[0]  # noqa: E731
+    return rate(descend(loss, torch.optim.Adam(model.parameters(), 1e-4)), job)
+
+
+def ultralytics(job: dict) -> float:
+    """Its own, larger and anchor-free YOLOv3, with loss and optimiser, and no data loading."""
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.tasks import DetectionModel
+
+    model, boxes = DetectionModel("yolov3.yaml", nc=20, verbose=False).to(DEVICE).train(), some_boxes(job["batch"])
+    model.args, images = get_cfg(), torch.rand(job["batch"], 3, job["size"], job["size"], device=DEVICE)
+
+    def loss() -> torch.Tensor:
+        with torch.autocast(DEVICE.type, enabled=DEVICE.type == "cuda"):
+            return model({"img": images, "batch_idx": boxes[:, 0], "cls": boxes[:, 1:2], "bboxes": boxes[:, 2:]})[
+                0
+            ].sum()
+
+    return rate(descend(loss, torch.optim.AdamW(model.parameters(), 1e-4)), job)
+
+
+def our_loader(job: dict) -> float:
+    """Cached images to batches with their positives: crop, mosaic, zoom, flip and colour."""
+    import cv2
+
+    from detector.assign.encoder import LabelEncoder
+    from detector.commands.augmentation import pipelines
+    from detector.commands.config import compose
+    from detector.data.batches import Batches
+    from detector.data.reading import read_dataset
+    from detector.data.sampler import SizeSchedule, StepSampler
+    from detector.data.samples import Samples
+    from detector.data.source import DataSource
+    from detector.model.checkpoint import load_network
+    from detector.training.job import CACHE_DETAIL
+
+    cv2.setNumThreads(0)
+    records, size = read_dataset(DataSource(Path(job["data"]))).splits["train"], job["size"]
+    samples = Samples(records, CACHE_DETAIL * size, cache_bytes=2**32)
+    for index in range(len(samples)):
+        samples.images[index]
+    augment = pipelines(compose("train", ["augment.mosaic.p=1"]).augment)
+    batches = Batches(samples, load_network(Path(job["weights"])).spec, LabelEncoder(0.3), *augment, seed=0)
+    plans = iter(StepSampler(len(samples), job["batch"], SizeSchedule(size, size), 0, lambda _: 0))
+    return rate(lambda: batches[next(plans)], job)
+
+
+def ultralytics_loader(job: dict) -> float:
+    """Cached images to batches, with its default mosaic, zoom, flip and colour."""
+    import random
+
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data import build_yolo_dataset
+
+    names = dict(enumerate(json.loads(Path(job["data"], "data.yaml").read_text())["names"]))
+    cfg = get_cfg(overrides={"imgsz": job["size"], "cache": "ram"})
+    data = build_yolo_dataset(cfg, f"{job['data']}/images", job["batch"], {"names": names, "channels": 3})
+    return rate(lambda: data.collate_fn([data[random.randrange(len(data))] for _ in range(job["batch"])]), job)
+
+
+def loss_alone(job: dict) -> float:
+    """Our loss, forward and backward, with 300 boxes an image."""
+    from detector.assign.encoder import LabelEncoder
+    from detector.boxes.padded import PaddedBoxes
+    from detector.boxes.priors import Priors
+    from detector.loss import LossConfig, Targets, YoloLoss
+    from detector.model.checkpoint import load_network
+
+    spec, size, batch = load_network(Path(job["weights"])).spec, job["size"], job["batch"]
+    corners, sides = torch.rand(2, batch, 300, 2) * size
+    truth = PaddedBoxes(torch.cat([0.8 * corners, 0.8 * corners + 4 + 0.15 * sides], 2), torch.zeros(batch, 300).long())
+    targets = Targets(truth, truth.boxes[:, :0], LabelEncoder(0.3).positives(truth, spec.scales, size, size))
+    priors, loss = Priors.of(spec.scales, size, size), YoloLoss(LossConfig())
+    logits = torch.randn(batch, len(priors.centres), 5 + len(spec.classes)).mul(0.3).requires_grad_()
+    return rate(lambda: sum(loss(logits, priors, targets, size * size)).backward(), job)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    print(f"\n{globals()[sys.argv[1]](json.loads(sys.argv[2]))}")
