@@ -1,5 +1,5 @@
 defaults:
-  - loading
+  - weights
   - data: source
   - _self_
 

@@ -1,6 +1,6 @@
 """The one error that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -14,3 +14,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word, choices, n=1):
         return f"Did you mean {close[0]}?"
     return f"Choose from {', '.join(choices)}."
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    """A list of names that stays short."""
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")

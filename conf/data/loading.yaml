@@ -4,4 +4,4 @@ grow_from: 0.6 # sizes start at this share, where steps are cheap, and grow unti
 calm_share: 0.2 # the last part of a run, at `size` and without heavy augmentation
 rectangular: true # the input has the shape of most images, instead of being padded to a square
 workers: null # loader processes for each device. null: what the cores allow
-cache_gb: 4 # of decoded images, for each machine
+cache_gb: 4 # of decoded images, for each device

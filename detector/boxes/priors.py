@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -57,3 +58,6 @@ class Priors(NamedTuple):
 
 def _corners(centres: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
+
+
+cached_priors = lru_cache(maxsize=64)(Priors.of)

@@ -21,6 +21,7 @@ def pipelines(augment: DictConfig) -> tuple[Pipeline, Pipeline]:
         steps = [
             (instantiated({k: v for k, v in node.items() if k != "heavy"}, f"augment.{name!s}"), node.get("heavy"))
             for name, node in augment.items()
+            if isinstance(node, DictConfig)  # augment.NAME=false turns one off too
         ]
     return Pipeline([step for step, _ in steps]), Pipeline([step for step, heavy in steps if not heavy])
 

@@ -2,7 +2,7 @@
 
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -32,14 +32,14 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
         words = overrides(arguments)
         if command == "train" or not any(word.startswith("+experiment=") for word in words):
             return hydra.compose(command, words)
-        # An experiment is about training, but it also says which data to use and how that is split.
-        own = [word for word in words if not word.startswith("+experiment=")]
-        cfg = hydra.compose(command, own)
-        data = hydra.compose(
-            "train", [word for word in words if word.startswith(("+experiment=", "data.", "hydra."))]
-        ).data
+        # An experiment is about training, but it also says which data to use, and how that is split and augmented.
+        cfg = hydra.compose(command, [word for word in words if not word.startswith("+experiment=")])
+        shared = ("+experiment=", "data.", "size=", "augment.", "+augment.", "hydra.")
+        training = hydra.compose("train", [word for word in words if word.startswith(shared)])
         for key in cfg.get("data", ()):
-            cfg.data[key] = data[key]
+            cfg.data[key] = training.data[key]
+        if command == "inspect":
+            cfg.augment, cfg.size = training.augment, training.size or training.model.size
         return cfg
 
 
@@ -63,7 +63,11 @@ def explained(command: str) -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         raise UserError(f"There is no {group}={name}. {nearest(name, error.options or [])}") from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        if str(error).startswith("Config group override"):
+            raise UserError("model=, assigner= and logger= take a name. For no loggers, write logger=[].") from error
+        if type(error) is ValueError:
+            raise
         if unknown := re.match(r"Could not override '(.+?)'", str(error)):
             if (CONF / unknown[1]).is_dir():
                 raise UserError(f"Write +{unknown[1]}=..., with a plus sign.") from error
@@ -86,7 +90,7 @@ def _in_quotes(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def typed(kind: type[T], node: DictConfig, prefix: str = "") -> T:
+def typed(kind: type[T], node: Mapping[Any, Any], prefix: str = "") -> T:
     """Build a dataclass from the keys of `node` that it has fields for, checking their types and ranges."""
     values = {f.name: plain(node[f.name]) for f in fields(kind) if f.name in node}  # type: ignore[arg-type]
     prefix = f"{prefix}." if prefix else ""

@@ -31,8 +31,8 @@ from detector.console import console, say, warn
 from detector.data.reading import read_dataset
 from detector.data.records import Dataset, Detections, Records
 from detector.data.source import DataSource
-from detector.data.splits import named_split
-from detector.errors import UserError
+from detector.data.splits import labels_by_name, named_split
+from detector.errors import UserError, some
 from detector.files import new_folder, write_json
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def run(cfg: DictConfig) -> None:
         raise UserError(
             "Give one thing to score: a model with weights=, or another program's results with detections=."
         )
+    source.keep_clear_of(options.out)
     dataset = read_dataset(source, [options.split] if options.split else None)
     split = options.split or ("test" if "test" in dataset.splits else "val")
     records = named_split(dataset, source, split)
@@ -81,12 +82,15 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
     from detector.training.validation import detect, for_scoring, scored
 
     settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
-    trainer = make_trainer({"precision": "32-true"} | plain(cfg.trainer))  # only its ranks and devices are used
+    alone = {"devices": 1} if cfg.device else {}
+    trainer = make_trainer({"precision": "32-true"} | plain(cfg.trainer) | alone)  # only its ranks and devices are used
     ranks = join_ranks(trainer)
     out = ranks.on_first(lambda: new_folder(options.out, "evaluate"))
-    own_device = ranks.count > 1 or cfg.trainer.accelerator != "auto"
+    own_device = not cfg.device and (ranks.count > 1 or cfg.trainer.accelerator != "auto")
     detector = load_detector(cfg, trainer.strategy.root_device if own_device else None)
-    labels = _labels_by_name(detector.classes, dataset.classes)
+    labels = labels_by_name(detector.classes, dataset.classes)
+    if unknown := [name for name in dataset.classes if name not in detector.classes]:
+        warn(f"The model has no class {some(unknown)}; such boxes count as missed.")
 
     share = range(ranks.rank, len(records), ranks.count)
     stream = detect(detector, records, share, settings)
@@ -97,17 +101,14 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
         _write(out, file, split, dataset, *scored(records, shares, dataset.classes), used)
 
 
-def _labels_by_name(model: tuple[str, ...], data: tuple[str, ...]) -> np.ndarray:
-    """For each of the model's classes, the data set's label of that name, or -1."""
-    labels = np.array([data.index(name) if name in data else -1 for name in model])
-    if (labels < 0).all():
-        raise UserError(
-            f"The model ({', '.join(model[:5])}) and the data set ({', '.join(data[:5])}) share no class name. "
-            "Darknet weights take their names from names=."
-        )
-    if unknown := [name for name in data if name not in model]:
-        warn(f"The model has no class {', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}; such boxes are missed.")
-    return labels
+def _history(weights: Path) -> list[dict[str, float]]:
+    """The training log, if these weights still lie in their run's folder."""
+    from detector.model.checkpoint import read_checkpoint
+    from detector.training.checkpoints import BEST, LAST
+
+    if weights.name not in (BEST, LAST) or not (last := weights.with_name(LAST)).is_file():
+        return []
+    return read_checkpoint(last).get("training", {}).get("history", [])
 
 
 def _relabelled(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:
@@ -132,5 +133,5 @@ def _write(
     console.print(summary_table(scores), soft_wrap=False)
     write_json(out / "metrics.json", scores.as_dict() | {"split": split, "images": len(records)} | settings, indent=1)
     write_detections(out, split, records, detections, dataset)
-    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores)
+    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores, _history(scored))
     say(f"Scores and detections are in {out}; {out / 'report.html'} shows the errors.")

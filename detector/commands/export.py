@@ -9,14 +9,15 @@ weights     a checkpoint, or Darknet .weights
 format      onnx, openvino or darknet (default: the one that out names, or else onnx)
 out         a .onnx, .xml or .weights file, or a new folder (default: runs/export-N)
 size        the input size to record in the model (default: its own)
-nms         true adds NMS to an ONNX graph, with conf, nms_iou and max_det
+tile        the tile size to record in the model (default: its own)
+nms         true adds NMS to an ONNX graph
+conf        the lowest score that this NMS keeps; nms_iou and max_det go with it
 int8        true quantises an OpenVINO model
 data.root   the data set whose training pictures calibrate int8
 source      or else a folder or glob of pictures for that; they need no labels
 """
 
 import random
-import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from omegaconf import DictConfig
 
 from detector.commands.config import typed
 from detector.commands.loading import loading_options
+from detector.commands.runs import command_line
 from detector.console import say
 from detector.data.reading import read_dataset
 from detector.data.source import DataSource
@@ -51,7 +53,7 @@ def run(cfg: DictConfig) -> None:
     spec = options.adjusted(network.spec)
     exported = export(network, spec, job.out, job.format, inside, job.int8, shuffled.pictures(warn_and_skip))
     say(f"Checked against {options.weights}: {exported.check}.")
-    say(f"Wrote {exported.path}. Next:\n  detector predict weights={shlex.quote(str(exported.path))} source=PICTURES")
+    say(f"Wrote {exported.path}. Next:\n  {command_line('predict', f'weights={exported.path}', 'source=PICTURES')}")
 
 
 def _pictures(job: Job, data: DataSource) -> Source:

@@ -9,6 +9,8 @@ data.train       a folder, a list of images or a COCO file; also data.val and da
 data.names       the class names, where a YOLO set has none
 data.unlabelled  skip or background: what an image without labels is
 size             the input size to judge boxes and anchors by
+augment.*        the augmentation to draw, as in train
++experiment      take the data, size and augmentation from an experiment
 pictures         samples on each sheet of pictures; 0 draws none
 out              where problems.txt, the pictures and annotations/SPLIT.json go
 """
@@ -32,8 +34,7 @@ from detector.data.reading import read_with_problems
 from detector.data.records import Dataset, Records
 from detector.data.source import DataSource
 from detector.data.tree import INSPECTION
-from detector.errors import UserError
-from detector.files import RUNS, atomic, new_folder
+from detector.files import atomic, new_folder
 from detector.inference.drawing import contact_sheet, draw
 from detector.model.spec import Size, checked_size, height_and_width
 from detector.report.inspection import anchor_fit, class_table, note_overlaps, split_table
@@ -53,8 +54,7 @@ class Options:
 def run(cfg: DictConfig) -> None:
     options, source = typed(Options, cfg), typed(DataSource, cfg.data, "data")
     size = height_and_width(checked_size(options.size))
-    if options.out is None and source.root and RUNS.resolve().is_relative_to(source.root.resolve()):
-        raise UserError(f"Results would go to {RUNS.resolve()}, inside the data set. Choose another folder with out=.")
+    source.keep_clear_of(options.out)
     dataset, problems = read_with_problems(source)
     training = dataset.splits.get(source.train_split) or next(iter(dataset.splits.values()))
     console.print(split_table(dataset, size), class_table(dataset), soft_wrap=False)

@@ -1,21 +1,17 @@
 """From the config of `train` to a job."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import torch
-from msgspec import Meta
-from msgspec.structs import replace
 from omegaconf import DictConfig
 
 from detector.boxes.anchors import fit_anchors
 from detector.commands.augmentation import pipelines
 from detector.commands.config import instantiated, typed
 from detector.console import say, warn
+from detector.data.framing import TOO_SMALL, input_shapes, too_small
 from detector.data.records import Dataset, Records
-from detector.data.samples import seen_shapes
 from detector.data.splits import with_classes as records_with_classes
 from detector.errors import UserError
 from detector.inference.loading import Loading
@@ -25,23 +21,13 @@ from detector.model.checkpoint import load_network
 from detector.model.finetune import class_changes, with_classes
 from detector.model.network import Network
 from detector.model.pretrained import start_backbone
-from detector.model.spec import Size, checked_size, height_and_width
+from detector.model.spec import height_and_width
 from detector.training.datamodule import LoaderConfig
 from detector.training.job import Job
 from detector.training.optim import OptimConfig, rates_by_rule
 from detector.training.recipe import LoopLimits, Recipe
 
 ANCHORS_PER_SCALE = 3
-TOO_SMALL = 6  # pixels of the input, on a box's longer side
-
-
-@dataclass(frozen=True)
-class Framing:
-    """How pictures become inputs. None is the model's own setting."""
-
-    size: Size | None
-    letterbox: bool | None
-    tile: Annotated[int, Meta(ge=0)] | None
 
 
 def make_job(cfg: DictConfig, dataset: Dataset, train: Records, val: Records, last: Path | None) -> Job:
@@ -73,31 +59,28 @@ def make_job(cfg: DictConfig, dataset: Dataset, train: Records, val: Records, la
 
 
 def _starting_network(cfg: DictConfig, model: ModelConfig, dataset: Dataset, train: Records) -> Network:
-    framing = typed(Framing, cfg)
+    options = typed(
+        Loading, {**cfg, "weights": cfg.weights or ""}
+    )  # size, letterbox and tile apply with no weights too
     if cfg.weights:
-        trained = typed(Loading, cfg).network()
+        trained = options.network()
         say(f"Fine-tuning {cfg.weights}. {class_changes(trained.spec.classes, dataset.classes)}")
         network = with_classes(trained, dataset.classes)
     else:
-        shapes = seen_shapes(train, framing.tile, framing.letterbox is not False)
+        sides = height_and_width(options.size or model.size)
+        shapes = input_shapes(train, sides, options.tile, options.letterbox is not False) / max(sides)
         anchors = model.anchors or fit_anchors(shapes, ANCHORS_PER_SCALE * len(model.strides)).tolist()
-        network = Network(describe(model, dataset.classes, framing.size or model.size, anchors))
+        network = Network(describe(model, dataset.classes, options.size or model.size, anchors))
         say(start_backbone(network, model))
-    spec = network.spec
-    network.spec = replace(
-        spec,
-        size=checked_size(framing.size or spec.size),
-        letterbox=spec.letterbox if framing.letterbox is None else framing.letterbox,
-        tile=spec.tile if framing.tile is None else framing.tile or None,
-    )
+    network.spec = options.adjusted(network.spec)
     return network
 
 
 def _suggest_tiles(network: Network, train: Records) -> None:
     spec = network.spec
     long_side = max(height_and_width(spec.size))
-    small = np.mean(seen_shapes(train, spec.tile, spec.letterbox).max(axis=1) * long_side < TOO_SMALL)
-    if small > 0.2 and not spec.tile and np.median(train.sizes.max(axis=1)) > 1.5 * long_side:
+    small = too_small(input_shapes(train, height_and_width(spec.size), spec.tile, spec.letterbox)).mean()
+    if small > 0.1 and not spec.tile and np.median(train.sizes.max(axis=1)) > 1.5 * long_side:
         warn(
             f"{small:.0%} of the boxes are under {TOO_SMALL} pixels at size {long_side}, too small to find. "
             f"Try tile={long_side}, which cuts the pictures up instead of shrinking them, or a larger size."

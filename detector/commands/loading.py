@@ -20,7 +20,7 @@ def loading_options(cfg: DictConfig) -> Loading:
 
 
 def load_detector(cfg: DictConfig, device: object = None, optimised: bool = True) -> Detector:
-    """The keys are those of conf/loading.yaml; `device` takes the place of the key.
+    """The keys are those of conf/weights.yaml and conf/loading.yaml; `device` takes the place of the key.
 
     Args:
         optimised: settle on the fastest runtime at once, so that no result depends on the number of pictures.

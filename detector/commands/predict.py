@@ -13,6 +13,8 @@ pictures   false writes no annotated pictures or video, which is faster
 labels     yolo or voc also writes label files, for a person to correct
 size       the long side of the network's input (default: the model's own)
 tile       cut large pictures into squares of this many pixels, to find small objects
+nms_iou    of two boxes of one class that overlap more, only the better is kept
+device     cpu, cuda, cuda:1 or mps (default: the best there is)
 """
 
 import time

@@ -21,6 +21,18 @@ from detector.files import RUNS, atomic, new_folder
 
 CONFIG, METRICS = "config.yaml", "metrics.json"  # the second is written last, and so marks a finished run
 PLACE_KEYS = ("out", "resume", "trainer", "logger", "save_minutes")  # where a run happens, not what it learns
+FIXED_KEYS = {
+    "out",
+    "experiment",
+    "weights",
+    "size",
+    "letterbox",
+    "tile",
+    "freeze",
+    "batch_size",
+    "optim",
+    "optim.muon",
+}
 
 
 def command_line(*arguments: object) -> str:
@@ -38,7 +50,9 @@ def with_absolute_paths(cfg: DictConfig) -> DictConfig:
     cfg = cfg.copy()
     for key in {*PATH_KEYS, "model.pretrained"} - {"out", "resume"}:
         if isinstance(value := OmegaConf.select(cfg, key), str) and (path := Path(value).expanduser()).exists():
-            OmegaConf.update(cfg, key, str(path.resolve()))
+            # The readers look under the root first, and beside a link rather than beside its target.
+            under_root = key.startswith("data.") and key != "data.root" and Path(str(cfg.data.root), path).exists()
+            OmegaConf.update(cfg, key, value if under_root else os.path.abspath(path))
     return cfg
 
 
@@ -66,7 +80,7 @@ def resumed(cfg: DictConfig, arguments: Sequence[str]) -> DictConfig:
     folder = Path(cfg.resume).expanduser()
     saved = saved_config(folder := folder.parent if folder.is_file() else folder)
     for key in {argument.partition("=")[0].lstrip("+~") for argument in arguments}:
-        if key in ("out", "experiment", "weights", "size") or key.split(".")[0] == "model":
+        if key in FIXED_KEYS or key.split(".")[0] == "model":
             raise UserError(f"A resumed run keeps its own {key}. To start a new run from its model, use weights=.")
         OmegaConf.update(saved, key, OmegaConf.select(cfg, key), merge=False, force_add=True)
     saved.out = saved.resume = str(folder)
@@ -125,7 +139,8 @@ def run_apart(folder: Path) -> tuple[int, bool]:
 
         def pass_on(*_: object) -> None:
             stopped.set()
-            process.terminate()
+            if os.name != "nt":  # there this would kill it, and Ctrl-C has reached it anyway
+                process.terminate()
 
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, pass_on) for number in numbers}

@@ -4,6 +4,7 @@ Run inside the launcher, a job's DDP ranks would each repeat the whole sweep's c
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from detector.commands import runs
 from detector.commands.config import CONF, PATH_KEYS, explained, overrides, quoted
 from detector.console import console, say, warn
 from detector.errors import UserError
-from detector.files import new_folder, write_json
+from detector.files import RUNS, new_folder, write_json
 from detector.report.spreadsheet import write_csv
 
 OVERRIDES = "overrides.json"
@@ -31,6 +32,8 @@ def sweep(arguments: Sequence[str]) -> None:
     """Run every job that has not finished in `out` yet, and rank them all."""
     named = [argument.removeprefix("out=") for argument in arguments if argument.startswith("out=")]
     out = Path(named[-1].strip("'\"")).expanduser() if named else None
+    if out is None and (job_id := os.environ.get("SLURM_JOB_ID")):  # so that a requeued sweep finds its jobs again
+        out = RUNS / f"sweep-slurm-{job_id}"
     if out is None or not (out / ".hydra").is_dir():
         out = new_folder(out, "sweep")
     words = overrides([*(_swept_paths(a) for a in arguments if not a.startswith("out=")), f"out={out}"])

@@ -64,6 +64,7 @@ def run(cfg: DictConfig, interactive: bool = False) -> Path:
     """Train, and return the run's folder. `interactive` says that this process's command line is not the job's."""
     earlier = runs.unfinished_run(cfg)
     source = typed(DataSource, cfg.data, "data")
+    source.keep_clear_of(cfg.out)
     dataset = read_dataset(source)
     splits = training_splits(dataset, source)
     say(
@@ -127,6 +128,6 @@ def _finish(
     say(f"These are validation scores. The model is {out / 'best.ckpt'}; {out / 'report.html'} shows its errors. Next:")
     say(f"  {runs.command_line('predict', weights, f'source={best.records.paths[0]}')}")
     if has_test:
-        data = (f"data.{key}={path}" for key, path in {"root": source.root, **source.given_splits}.items() if path)
-        fetched = ["data.download=voc"] if source.root is None and source.download else []
-        say(f"  {runs.command_line('evaluate', weights, *data, *fetched, 'split=test')}")
+        given = {key: value for key, value in vars(source).items() if value != getattr(DataSource, key)}
+        data = (f"data.{key}={value}" for key, value in given.items() if key != "download" or not source.root)
+        say(f"  {runs.command_line('evaluate', weights, *data, 'split=test')}")

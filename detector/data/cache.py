@@ -4,7 +4,6 @@ import shutil
 import sys
 
 import numpy as np
-import psutil
 import torch
 
 from detector.data.images import read_image
@@ -18,7 +17,6 @@ class ImageCache:
     def __init__(self, records: Records, zooms: np.ndarray, budget: int, shared: bool) -> None:
         if shared and sys.platform == "linux":  # containers give /dev/shm little room, and batches pass through it
             budget = min(budget, shutil.disk_usage("/dev/shm").free // 4)
-        budget = min(budget, psutil.virtual_memory().available // 4)
         self.paths = records.paths
         self.sizes = (records.sizes * zooms.clip(max=1)[:, None]).round().astype(int).clip(min=1)
         ends = np.cumsum(3 * self.sizes.prod(axis=1))

@@ -67,11 +67,6 @@ class Records:
         per_image = self.paths[chosen], self.ids[chosen], self.sizes[chosen]
         return Records(*per_image, starts, self.boxes[rows], self.labels[rows], self.ignore[rows])
 
-    def shapes(self) -> np.ndarray:
-        """[N, 2] width and height of every box that is not ignored, as fractions of its image's long side."""
-        long_sides = np.repeat(self.sizes.max(axis=1), np.diff(self.starts))
-        return ((self.boxes[:, 2:] - self.boxes[:, :2]) / long_sides[:, None])[~self.ignore]
-
 
 @dataclass(frozen=True)
 class Dataset:

@@ -5,6 +5,7 @@ import numpy as np
 from detector.console import warn
 from detector.data.augment.base import Sample, cut
 from detector.data.cache import ImageCache
+from detector.data.framing import seen_sizes
 from detector.data.records import Records
 from detector.data.resizing import PAD
 from detector.data.tiles import windows
@@ -53,15 +54,3 @@ class Samples:
                 raise UserError(f"Too many training images cannot be read any more. The last: {error}")
             warn(f"{error} Training goes on without it.")
         return Sample(np.full((32, 32, 3), PAD, np.uint8), np.empty((0, 6), np.float32))
-
-
-def seen_sizes(records: Records, tile: int | None) -> np.ndarray:
-    """[I, 2] width and height of what the network is shown of each image at once."""
-    return records.sizes.clip(max=tile) if tile else records.sizes
-
-
-def seen_shapes(records: Records, tile: int | None, letterbox: bool = True) -> np.ndarray:
-    """[N, 2] width and height of the boxes that are not ignored, as fractions of the input's long side."""
-    sizes = seen_sizes(records, tile)
-    frames = np.repeat(sizes.max(axis=1, keepdims=True) if letterbox else sizes, np.diff(records.starts), axis=0)
-    return ((records.boxes[:, 2:] - records.boxes[:, :2]) / frames)[~records.ignore].clip(max=1)

@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from detector.errors import UserError
+from detector.files import RUNS
+
 
 @dataclass(frozen=True)
 class DataSource:
@@ -21,6 +24,13 @@ class DataSource:
     val_share: Annotated[float, Meta(ge=0, lt=1)] = 0.1
     train_split: Literal["train", "trainval", "val"] = "train"
     download: Literal["voc"] | None = None
+
+    def keep_clear_of(self, out: Path | None) -> None:
+        """Results never go into the data set unless the user puts them there."""
+        if out is None and self.root and RUNS.resolve().is_relative_to(self.root.resolve()):
+            raise UserError(
+                f"Results would go to {RUNS.resolve()}, inside the data set. Choose another folder with out=."
+            )
 
     @property
     def given_splits(self) -> dict[str, Path]:

@@ -10,7 +10,7 @@ from detector.data.fingerprints import fingerprint
 from detector.data.records import Dataset, Records
 from detector.data.source import DataSource
 from detector.data.tree import SPLITS
-from detector.errors import UserError
+from detector.errors import UserError, some
 
 
 def training_splits(dataset: Dataset, source: DataSource) -> tuple[Records, Records]:
@@ -49,19 +49,24 @@ def named_split(dataset: Dataset, source: DataSource, name: str) -> Records:
     return dataset.splits[name]
 
 
+def labels_by_name(classes: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """For each of `classes`, the label of that name in `wanted`, or -1. One is a model's, the other a data set's."""
+    index = {name: label for label, name in enumerate(wanted)}
+    if index.keys().isdisjoint(classes):
+        raise UserError(
+            f"The data set and the model share no class: one has {some(classes, 5)}; the other {some(wanted, 5)}. "
+            "Classes are matched by name, which Darknet weights take from names=."
+        )
+    return np.array([index.get(name, -1) for name in classes], np.int64)
+
+
 def with_classes(records: Records, their_classes: Sequence[str], wanted_classes: Sequence[str]) -> Records:
     """Renumber labels by name. Boxes of a class that is not wanted are dropped, with a warning."""
-    index = {name: label for label, name in enumerate(wanted_classes)}
-    if index.keys().isdisjoint(their_classes):
-        raise UserError(
-            f"The data set ({_some(their_classes)}) and the model ({_some(wanted_classes)}) share no class. "
-            "Classes are matched by name."
-        )
-    labels = np.array([index.get(name, -1) for name in their_classes], np.int64)[records.labels]
+    labels = labels_by_name(their_classes, wanted_classes)[records.labels]
     keep = labels >= 0
     if not keep.all():
         unknown = [their_classes[label] for label in np.unique(records.labels[~keep])]
-        warn(f"Left out {(~keep).sum():,} boxes of classes that the model lacks: {_some(unknown)}.")
+        warn(f"Left out {(~keep).sum():,} boxes of classes that the model lacks: {some(unknown)}.")
     starts = np.concatenate([[0], keep.cumsum()])[records.starts]
     return replace(records, starts=starts, boxes=records.boxes[keep], labels=labels[keep], ignore=records.ignore[keep])
 
@@ -101,7 +106,3 @@ def _without(records: Records, other: Records | None, what: str) -> Records:
         return records
     say(f"Left out {shared.sum():,} {what}.")
     return records.take(np.flatnonzero(~shared))
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")

@@ -7,12 +7,12 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from detector.errors import some
 from detector.model.layers import IMAGE, Conv, Layer, Shortcut, Upsample, Yolo, output_shapes
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
 
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
-NAMES_SHOWN = 10
 
 
 def with_classes(network: Network, classes: Sequence[str]) -> Network:
@@ -40,8 +40,7 @@ def class_changes(old: Sequence[str], new: Sequence[str]) -> str:
     """One line that says which classes are kept, added and dropped."""
 
     def listed(names: list[str]) -> str:
-        shown = ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
-        return f"{len(names)} ({shown})" if names else "none"
+        return f"{len(names)} ({some(names)})" if names else "none"
 
     kept, added = [name for name in new if name in old], [name for name in new if name not in old]
     dropped = [name for name in old if name not in new]

@@ -9,10 +9,10 @@ from rich.text import Text
 
 from detector.boxes.anchors import fit_anchors, shape_iou
 from detector.data.fingerprints import identical_files
+from detector.data.framing import TOO_SMALL, input_shapes, too_small
 from detector.data.problems import Problems
 from detector.data.records import Dataset, Records
 
-TOO_SMALL = 4  # pixels at the input: half a cell of the finest grid
 ANCHORS = 9
 
 
@@ -24,7 +24,7 @@ def split_table(dataset: Dataset, input_size: tuple[int, int]) -> Table:
     table = _table("split", "images", "backgrounds", "boxes", "ignored", "too small", "usual size", caption=caption)
     for name, records in dataset.splits.items():
         backgrounds = (np.diff(records.starts) == 0).sum()
-        small = (input_shapes(records, input_size).min(axis=1) < TOO_SMALL).sum()
+        small = too_small(input_shapes(records, input_size)).sum()
         counts = len(records), backgrounds, len(records.boxes), records.ignore.sum(), small
         [((width, height), _)] = Counter(map(tuple, records.sizes.tolist())).most_common(1)
         table.add_row(name, *(f"{count:,}" for count in counts), f"{width}x{height}")
@@ -51,12 +51,6 @@ def anchor_fit(records: Records, input_size: tuple[int, int]) -> str:
         f"Anchors, in pixels at the input: {' '.join(f'{width:.0f}x{height:.0f}' for width, height in anchors)}\n"
         f"A box's best anchor has a mean IoU of {best.mean():.2f}, and at least 0.5 for {(best >= 0.5).mean():.1%}."
     )
-
-
-def input_shapes(records: Records, input_size: tuple[int, int]) -> np.ndarray:
-    """[N, 2] width and height of the boxes that are not ignored, once each image fits a (height, width) input."""
-    scales = np.repeat((np.array(input_size[::-1]) / records.sizes).min(axis=1), np.diff(records.starts))
-    return ((records.boxes[:, 2:] - records.boxes[:, :2]) * scales[:, None])[~records.ignore]
 
 
 def note_overlaps(dataset: Dataset, problems: Problems) -> None:

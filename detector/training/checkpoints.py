@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from detector.console import say
 from detector.errors import UserError
 from detector.model.checkpoint import save_checkpoint
+from detector.training.datamodule import STOP_SIGNALS
 from detector.training.logs import Logs, diverged
 from detector.training.module import DetectorModule
 from detector.training.validation import Validation
@@ -51,7 +52,7 @@ class Checkpoints(Callback):
                 trainer.precision_plugin.load_state_dict(self.resumed["scaler"])
             self.resumed.clear()
         if threading.current_thread() is threading.main_thread():  # Lightning puts the old handlers back at the end
-            for number in filter(None, (signal.SIGINT, signal.SIGTERM, REQUEUE)):
+            for number in STOP_SIGNALS:
                 signal.signal(number, lambda number, _: setattr(self.module, "signal", number))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
@@ -68,22 +69,25 @@ class Checkpoints(Callback):
             self.save_last()
 
     def on_validation_end(self, trainer: Trainer, _: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            self.module.ranks.on_first(self._keep_best)
+        if not trainer.sanity_checking and self.module.ranks.on_first(self._keep_best) and not self.module.clock.done:
+            self.save_last()  # or else a resumed run would not know the score that it has to beat
 
     def save_last(self) -> None:
         self.saving_took = self.module.ranks.on_first(self._write_last)
         self.saved_at = self.module.clock.seconds
 
-    def _keep_best(self) -> None:
+    def _keep_best(self) -> bool:
+        """Whether the latest weights became the best."""
         if (validation := self.module.validation) is None:
-            return
-        if validation.scores.map >= self.best_map or (~validation.records.ignore).sum() < MIN_BOXES_TO_CHOOSE:
-            self._check_weights()
-            network = self.module.average.network
-            network.spec = replace(network.spec, conf=validation.scores.best_conf)
-            save_checkpoint(self.out / BEST, network)
-            self.best, self.best_map = validation, validation.scores.map
+            return False
+        if validation.scores.map < self.best_map and (~validation.records.ignore).sum() >= MIN_BOXES_TO_CHOOSE:
+            return False
+        self._check_weights()
+        network = self.module.average.network
+        network.spec = replace(network.spec, conf=validation.scores.best_conf)
+        save_checkpoint(self.out / BEST, network)
+        self.best, self.best_map = validation, validation.scores.map
+        return True
 
     def _write_last(self) -> float:
         module, began = self.module, self.module.clock.now()

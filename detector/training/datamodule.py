@@ -12,13 +12,15 @@ from torch import Generator
 from torch.utils.data import DataLoader
 
 from detector.data.batches import Batches
+from detector.data.framing import seen_sizes
 from detector.data.records import Records
 from detector.data.sampler import SizeSchedule, StepSampler
-from detector.data.samples import seen_sizes
 from detector.hardware import cores
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 Scale = Annotated[float, Meta(gt=0, le=4)]
+# sbatch --signal=USR1 and submitit's USR2 announce that a job's time is nearly up.
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 VALIDATION_CHUNK = 64  # images between two looks at the progress bar and at Ctrl-C
 
 
@@ -65,6 +67,7 @@ class DetectionData(LightningDataModule):
             sampler=self.sampler,
             num_workers=self.workers,
             pin_memory=self.trainer.strategy.root_device.type == "cuda",
+            persistent_workers=self.workers > 0,  # only these does Lightning shut down after an error
             worker_init_fn=_start_worker,
             generator=Generator(),  # or else starting the loader would draw from the global one
         )
@@ -79,5 +82,5 @@ class DetectionData(LightningDataModule):
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group, and the run must live to save itself
+    for number in STOP_SIGNALS:  # these reach the whole group, and the run must live to save itself
         signal.signal(number, signal.SIG_IGN)

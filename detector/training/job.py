@@ -1,13 +1,16 @@
 """Puts the parts of a run together, and runs it."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from lightning.pytorch import Trainer
+from torch.utils._triton import has_triton
 
 from detector.assign.positives import Assigner
 from detector.console import say
@@ -32,6 +35,7 @@ from detector.training.recipe import LoopLimits, Recipe, validation_period
 from detector.training.trainer import autocast_dtype
 from detector.training.validation import Validation, detect, for_scoring, scored
 
+NO_MEMORY = "out of memory|allocate memory|not enough memory"  # the other allocators raise plain RuntimeErrors
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, for crops to zoom into
 SYNC_BATCHNORM_BELOW = 16  # images on a device
 COMPILE_FROM_IMAGES, COMPILE_FROM_MINUTES = 500_000, 20  # compiling takes minutes, which a shorter run never wins back
@@ -65,10 +69,10 @@ class Job:
             try:
                 trainer.fit(module, datamodule=data)
             except (RuntimeError, MemoryError) as error:
-                if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+                if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not re.search(NO_MEMORY, str(error)):
                     raise
                 raise UserError(
-                    "Out of memory; any checkpoint saved before is intact. Split each batch further, or lower size:\n"
+                    "Out of memory; any checkpoint saved before is intact. Split each batch further with:\n"
                     f"  {resume_command} trainer.accumulate_grad_batches={2 * data.batches.pieces}"
                 ) from error
             checkpoints.save_last()
@@ -80,7 +84,9 @@ class Job:
         recipe, limits, spec, device = self.recipe, self.limits, self.network.spec, trainer.strategy.root_device
         sizes = self.loader.size_schedule(spec, self.train)
         workers = self.loader.workers_for(device.type, trainer.num_devices)
-        cache_bytes = int(self.loader.cache_gb * 2**30 / trainer.num_devices)
+        cache_bytes = int(
+            min(self.loader.cache_gb * 2**30, psutil.virtual_memory().available / 4 / trainer.num_devices)
+        )
         samples = Samples(self.train, CACHE_DETAIL * max(sizes.largest()), spec.tile, cache_bytes, shared=workers > 0)
         batch_size = recipe.batch_size_for(len(samples), ranks.count)
         if batch_size < ranks.count:
@@ -101,25 +107,26 @@ class Job:
         pieces = ranks.on_first(lambda: limits.accumulate_grad_batches or math.ceil(share / fit))
         pieces = min(pieces, batch_size // ranks.count)
         if device.type == "cuda":
-            self._tune_for_gpu(module, share // pieces)
+            self._share_batch_statistics(module, share // pieces)
 
         batches = Batches(samples, spec, self.assigner, *self.pipelines, recipe.seed, pieces)
         sampler = StepSampler(len(samples), batch_size, sizes, recipe.seed, clock.progress, 0, ranks.rank, ranks.count)
-        if recipe.compile or (recipe.compile is None and device.type == "cuda" and self._is_long(module, batch_size)):
+        if recipe.compile or (
+            recipe.compile is None and device.type == "cuda" and self._worth_compiling(module, batch_size)
+        ):
             module.network.compile()  # the second size compiles a graph for all sizes, so the cache never overflows
         return module, DetectionData(batches, sampler, self.val, workers)
 
-    def _tune_for_gpu(self, module: DetectorModule, images_at_once: int) -> None:
+    def _share_batch_statistics(self, module: DetectorModule, images_at_once: int) -> None:
         from timm.layers import convert_sync_batchnorm  # torch's own would drop the activations inside timm's norms
 
-        torch.backends.cudnn.benchmark = True  # sizes come in steps of 32, so there are only a few to try
         wanted = self.limits.sync_batchnorm
         if module.ranks.count > 1 and (images_at_once < SYNC_BATCHNORM_BELOW if wanted is None else wanted):
             module.network = convert_sync_batchnorm(module.network)
 
-    def _is_long(self, module: DetectorModule, batch_size: int) -> bool:
+    def _worth_compiling(self, module: DetectorModule, batch_size: int) -> bool:
         images = (module.clock.total_steps or 0) * batch_size
-        return images >= COMPILE_FROM_IMAGES or (self.recipe.minutes or 0) >= COMPILE_FROM_MINUTES
+        return has_triton() and (images >= COMPILE_FROM_IMAGES or (self.recipe.minutes or 0) >= COMPILE_FROM_MINUTES)
 
     def _announce(self, trainer: Trainer, module: DetectorModule, data: DetectionData) -> None:
         clock, sampler, pieces = module.clock, data.sampler, data.batches.pieces
@@ -128,6 +135,7 @@ class Job:
         say(
             f"Training for {' or '.join(lengths)} at {sampler.sizes.height}x{sampler.sizes.width}, "
             f"in batches of {sampler.batch_size}{f' (accumulated over {pieces} passes)' * (pieces > 1)}, "
+            f"at a rate of {self.optim.lr:.2g}, "
             f"on {sampler.ranks} x {trainer.strategy.root_device.type} ({trainer.precision})."
         )
         if clock.step:

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from detector.boxes.priors import Priors
+from detector.boxes.priors import cached_priors
 from detector.data.batches import Batch, Piece
 from detector.data.records import Detections, Records
 from detector.errors import UserError
@@ -26,13 +25,11 @@ from detector.training.ranks import Ranks
 from detector.training.trainer import autocast_dtype
 from detector.training.validation import Validation, detect, for_scoring, scored
 
-cached_priors = lru_cache(64)(Priors.of)
-
 
 class StepSettings(NamedTuple):
     frozen_stages: int
     seed: int
-    clip: float | None  # the largest norm of each optimiser's gradients
+    clip: float | None  # the largest norm of the gradients
     validate_every: int  # epochs
     val_batches: float  # the size of the validation split
 
@@ -52,14 +49,8 @@ class DetectorModule(LightningModule):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False  # the loss is normalised over all pieces and ranks before any backward
-        self.loss, self.optim, self.clock, self.ranks, self.val, self.settings = (
-            loss,
-            optim,
-            clock,
-            ranks,
-            val,
-            settings,
-        )
+        self.loss, self.optim, self.settings = loss, optim, settings
+        self.clock, self.ranks, self.val = clock, ranks, val
         freeze(network.to(memory_format=torch.channels_last), 5)  # type: ignore[call-overload]
         self.backbone = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
         freeze(network.requires_grad_(), settings.frozen_stages)
@@ -76,10 +67,8 @@ class DetectorModule(LightningModule):
 
     def configure_optimizers(self) -> list[Optimizer]:
         self.average.network.to(self.device)
-        # A fused step unscales fp16 gradients itself, too late for clipping.
-        fused = not (self.settings.clip and self.trainer.precision == "16-mixed")
         dtype = torch.bfloat16 if autocast_dtype(self.trainer) == torch.bfloat16 else torch.float32
-        return make_optimizers(self.network, self.backbone, self.optim, fused, dtype)
+        return make_optimizers(self.network, self.backbone, self.optim, dtype)
 
     def training_step(self, batch: Batch | UserError, _: int) -> dict[str, Any]:
         if isinstance(batch, UserError):
@@ -97,9 +86,7 @@ class DetectorModule(LightningModule):
             terms += share.detach()
 
         with torch.autocast(self.device.type, enabled=False):
-            for optimizer in self.trainer.strategy._lightning_optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
+            self._descend()
 
         clock.step += 1
         clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
@@ -123,6 +110,18 @@ class DetectorModule(LightningModule):
                     parameter.requires_grad_(factor > 0)  # a waiting backbone needs no backward pass
         return rate
 
+    def _descend(self) -> None:
+        """Lightning's own `step` would update fp16's loss scale between one optimiser and the next."""
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None) or torch.GradScaler(enabled=False)
+        if self.settings.clip:
+            for optimizer in self.trainer.optimizers:
+                scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip)
+        for optimizer in self.trainer.optimizers:
+            scaler.step(optimizer)
+            optimizer.zero_grad()
+        scaler.update()
+
     def _loss(self, piece: Piece) -> Tensor:
         """[3] box, objectness and class terms, summed over the piece."""
         _, height, width, _ = piece.images.shape
@@ -140,14 +139,10 @@ class DetectorModule(LightningModule):
         seed = hash((self.settings.seed, self.clock.step, self.ranks.rank))
         (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
 
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        if self.settings.clip:
-            nn.utils.clip_grad_norm_(
-                [p for group in optimizer.param_groups for p in group["params"]], self.settings.clip
-            )
-
     def on_validation_start(self) -> None:
         self._began = self.clock.now()
+        # Validation images come in too many shapes for cuDNN to try its kernels on each.
+        self._benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
         if self.ranks.count > 1:  # each rank has its own BatchNorm statistics, and the first rank's are saved
             for buffer in self.average.network.buffers():
                 if buffer.device == self.device and buffer.is_floating_point():
@@ -163,6 +158,7 @@ class DetectorModule(LightningModule):
     def on_validation_epoch_end(self) -> None:
         shares, self._found = self.ranks.gather(self._found), {}
         del self._detector
+        torch.backends.cudnn.benchmark = self._benchmark
         [cut_short] = self.ranks.sum(self.signal and not self.clock.done)
         complete = self.ranks.is_first and not cut_short
         self.validation = scored(self.val, shares, self.network.spec.classes) if complete else None

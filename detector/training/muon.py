@@ -1,6 +1,5 @@
 """Muon (Jordan et al., "Muon: An optimizer for hidden layers in neural networks"), for convolutions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,9 +23,7 @@ class Muon(Optimizer):
         self.dtype = dtype
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
-        if closure:
-            closure()
+    def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
                 if not (state := self.state[weight]):

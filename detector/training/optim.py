@@ -49,9 +49,7 @@ def rates_by_rule(width: int, pretrained: bool, fine_tuning: bool) -> dict[str, 
     return {"lr": lr, "backbone_share": 0.05 if pretrained else 0.2, "thaw_steps": 400 if pretrained else 0}
 
 
-def make_optimizers(
-    network: Network, backbone: set[str], config: OptimConfig, fused: bool, dtype: torch.dtype
-) -> list[Optimizer]:
+def make_optimizers(network: Network, backbone: set[str], config: OptimConfig, dtype: torch.dtype) -> list[Optimizer]:
     """AdamW, and Muon for the neck's hidden convolutions. `backbone` names the backbone's parameters."""
     heads = {id(head.weight) for head in network.heads()}
     adam: dict[tuple[bool, bool], list[nn.Parameter]] = {}
@@ -70,7 +68,7 @@ def make_optimizers(
             for (in_backbone, is_kernel), parameters in kinds.items()
         ]
 
-    first = AdamW(groups(adam), betas=(0.9, 0.99), fused=fused)
+    first = AdamW(groups(adam), betas=(0.9, 0.99), fused=True)
     return [first, Muon(groups(muon), dtype)] if muon else [first]
 
 

@@ -67,6 +67,9 @@ def test_help_opens_with_examples(command, capsys):
         ("model.backbone=resnet188", "Did you mean resnet18?"),
         ("minutes=-1", "Bad value for minutes"),
         ("size=100", "multiple of 32"),
+        ("tile=8", "at least 32"),
+        ("logger=null", "logger=[]"),
+        ("trainer.min_epochs=1", "sets trainer.min_epochs itself"),
         ("photos", "key=value"),
     ],
 )

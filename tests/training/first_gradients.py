@@ -8,13 +8,13 @@ from detector.commands.main import main
 from detector.training.module import DetectorModule
 
 
-def save_gradients(module, optimizer):
-    if module.ranks.is_first and optimizer is module.trainer.optimizers[0]:
+def save_gradients(module):
+    if module.ranks.is_first:
         gradients = {name: parameter.grad for name, parameter in module.network.named_parameters()}
         torch.save(gradients, f"{sys.argv[-1].removeprefix('out=')}.pt")
 
 
 if __name__ == "__main__":
-    DetectorModule.on_before_optimizer_step = save_gradients
+    DetectorModule._descend = save_gradients
     DetectorModule.on_train_batch_start = lambda module, *_: module.network.eval()
     main(["train", "trainer.max_steps=1", *sys.argv[1:]])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -99,6 +100,17 @@ def test_sigterm_to_one_rank_saves_and_stops_all(quick, tmp_path):
     assert f"after step {step}. Carry on with:\n  detector train resume={tmp_path}" in output
 
 
+def test_a_notebook_trains_on_two_devices(quick, tmp_path):
+    with patch("lightning.pytorch.trainer.connectors.accelerator_connector._IS_INTERACTIVE", True):
+        detector = train(*quick, "trainer.max_steps=1", "trainer.devices=2", f"out={tmp_path}")
+    assert detector.classes == ("circle", "square", "triangle")
+
+
+def test_an_error_in_a_loader_worker_does_not_hang(quick, tmp_path):
+    command = (*DETECTOR, "train", *quick, "data.workers=1", "augment.place.zoom=1.2", f"out={tmp_path}")
+    assert subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False).returncode == 1
+
+
 def test_two_torchrun_nodes_finish_a_run(quick, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -110,7 +122,7 @@ def test_two_torchrun_nodes_finish_a_run(quick, tmp_path):
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     )
-    job = ("-m", "detector", "train", *quick, "epochs=2", "trainer.num_nodes=2", "trainer.devices=1")
+    job = ("-m", "detector", "train", *quick, "epochs=2")
     nodes = [subprocess.Popen((*torchrun, f"--node-rank={n}", *job), cwd=tmp_path) for n in range(2)]
     assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
     assert [file.parent.name for file in tmp_path.glob("runs/*/metrics.json")] == ["train-1"]

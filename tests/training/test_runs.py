@@ -86,6 +86,8 @@ def test_a_run_stopped_in_mid_epoch_ends_with_the_same_weights(quick, finished, 
         train(*arguments)
     assert stop.value.code == 130
     assert f"train resume={tmp_path}" in capsys.readouterr().out
+    with pytest.raises(UserError, match="keeps its own batch_size"):
+        train(f"resume={tmp_path}", "batch_size=12")
     if how != "same command":
         arguments = [f"resume={tmp_path}", f"data.workers={int('workers' in how)}"]
     context = torch.multiprocessing.get_context("spawn") if "spawned" in how else None

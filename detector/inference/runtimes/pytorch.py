@@ -1,13 +1,12 @@
 """PyTorch: the runtime for GPUs, and for a network that cannot wait to be converted."""
 
-from functools import lru_cache
 from threading import Lock
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from detector.boxes.priors import Priors
+from detector.boxes.priors import cached_priors
 from detector.inference.postprocess import Candidates
 from detector.inference.runtimes.base import Runtime
 from detector.model.folding import folded
@@ -20,8 +19,6 @@ GPU_FACTOR = 4
 MAX_GRAPHS = 16
 WARM_UP_RUNS = 3  # cuDNN chooses its kernels and takes its workspace before the capture
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-_priors = lru_cache(maxsize=64)(Priors.of)
 
 
 class TorchRuntime(Runtime):
@@ -38,14 +35,16 @@ class TorchRuntime(Runtime):
         self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1
         self.name = f"PyTorch on {self.device}, {next(name for name in DTYPES if DTYPES[name] == dtype)}"
 
-    @torch.inference_mode()
+    @torch.no_grad()  # not inference mode: training shares the cached priors
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
         logits = self.forward(torch.from_numpy(images).to(self.device))
         # No score exceeds its objectness, so only the priors that pass on that are decoded and leave the device.
         objectness = logits[..., 4].float().sigmoid()
         image, prior = (objectness > conf).nonzero(as_tuple=True)
         chosen = logits[image, prior].float()
-        boxes = _priors(self.network.spec.scales, *images.shape[1:3], self.device).take(prior).decode(chosen[:, :4])
+        boxes = (
+            cached_priors(self.network.spec.scales, *images.shape[1:3], self.device).take(prior).decode(chosen[:, :4])
+        )
         scores = chosen[:, BOX_VALUES:].sigmoid() * objectness[image, prior, None]
         ends = np.searchsorted(image.cpu().numpy(), np.arange(1, len(images)))
         return list(map(Candidates, np.split(boxes.cpu().numpy(), ends), np.split(scores.cpu().numpy(), ends)))
