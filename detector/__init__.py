@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from detector.errors import UserError
     from detector.inference.detector import Detector
 
-# Both libraries call home on import unless told otherwise.
+# These libraries call home on import unless told otherwise.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 __all__ = ["Detector", "MaxIoUAssigner", "UserError", "train"]
 _HOMES = {

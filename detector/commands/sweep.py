@@ -103,6 +103,11 @@ def _ranking(out: Path) -> list[dict[str, Any]]:
     )
     for row in rows:
         scores = ("failed" if row[key] is None else f"{row[key]:.3f}" for key in ("map", "map_50"))
-        table.add_row(*(row.get(key, "") for key in swept), *scores, Path(row["folder"]).name)
+        table.add_row(*(_short(row.get(key, "")) for key in swept), *scores, Path(row["folder"]).name)
     console.print(table, soft_wrap=False)
     return rows
+
+
+def _short(value: str) -> str:
+    """A search draws numbers with sixteen digits."""
+    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value

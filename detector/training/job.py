@@ -130,7 +130,7 @@ class Job:
 
     def _announce(self, trainer: Trainer, module: DetectorModule, data: DetectionData) -> None:
         clock, sampler, pieces = module.clock, data.sampler, data.batches.pieces
-        lengths = [f"{clock.total_steps / clock.steps_per_epoch:.3g} epochs"] if clock.total_steps else []
+        lengths = [f"{round(clock.total_steps / clock.steps_per_epoch, 1):g} epochs"] if clock.total_steps else []
         lengths += [f"{self.recipe.minutes:g} minutes"] if self.recipe.minutes else []
         say(
             f"Training for {' or '.join(lengths)} at {sampler.sizes.height}x{sampler.sizes.width}, "

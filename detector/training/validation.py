@@ -8,7 +8,7 @@ import numpy as np
 from detector.data.records import Detections, Records
 from detector.errors import UserError
 from detector.inference.detector import Detector
-from detector.inference.postprocess import Postprocess
+from detector.inference.postprocess import NMS_IOU, Postprocess
 from detector.inference.sources import warn_and_skip
 from detector.metrics.scores import Scores, score
 
@@ -19,7 +19,9 @@ class Validation(NamedTuple):
     scores: Scores
 
 
-def for_scoring(records: Records, conf: float = 0.001, nms_iou: float = 0.6, max_det: int | None = None) -> Postprocess:
+def for_scoring(
+    records: Records, conf: float = 0.001, nms_iou: float = NMS_IOU, max_det: int | None = None
+) -> Postprocess:
     """Average precision needs the unconfident detections too, and a cap that cannot cost a dense picture its recall."""
     enough = max(300, 3 * int(np.diff(records.starts).max(initial=0)))
     return Postprocess(conf, nms_iou, enough if max_det is None else max_det)
