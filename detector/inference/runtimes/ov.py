@@ -22,6 +22,7 @@ MAX_LANES = 8
 SMALL_MODEL_BYTES = 4_000_000  # so thin a network is no faster in bf16, only less exact
 
 core = ov.Core()
+_first_use = Lock()
 
 
 def read(path: Path) -> tuple[ov.Model, ModelSpec]:
@@ -72,8 +73,17 @@ class OpenVinoRuntime(Runtime):
         self.shape, self.lanes = shape, lanes
         self._idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
         self._lock = Lock()
+        self._used = False
 
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
+        if self._used:
+            return self._run(images)
+        # The bindings set up their NumPy support on first use. Two threads there at once deadlock on the GIL.
+        with _first_use:
+            answers, self._used = self._run(images), True
+        return answers
+
+    def _run(self, images: np.ndarray) -> list[Candidates]:
         try:
             request = self._idle.get_nowait()
         except Empty:
