@@ -100,7 +100,7 @@ def our_loader(job: dict) -> float:
     from detector.training.job import CACHE_DETAIL
 
     cv2.setNumThreads(0)
-    records, size = read_dataset(DataSource(Path(job["data"]))).splits["train"], job["size"]
+    records, size = read_dataset(DataSource(Path(job["data"]), "yolo")).splits["train"], job["size"]
     samples = Samples(records, CACHE_DETAIL * size, cache_bytes=2**32)
     for index in range(len(samples)):
         samples.images[index]
