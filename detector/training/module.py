@@ -51,7 +51,7 @@ class DetectorModule(LightningModule):
         self.automatic_optimization = False  # the loss is normalised over all pieces and ranks before any backward
         self.loss, self.optim, self.settings = loss, optim, settings
         self.clock, self.ranks, self.val = clock, ranks, val
-        freeze(network.to(memory_format=torch.channels_last), 5)  # type: ignore[call-overload]
+        freeze(network.to(memory_format=torch.channels_last), 5)
         self.backbone = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
         freeze(network.requires_grad_(), settings.frozen_stages)
         self.network = folded(network, only=_is_frozen).train()
