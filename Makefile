@@ -7,7 +7,7 @@ demo: .venv/.base
 	$(BIN)/python scripts/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -92,7 +92,8 @@ def plot(rows: list[dict], file: Path) -> None:
             ]
             if points:
                 axes.plot(*zip(*points, strict=True), "o-", color=colour, label=tool)
-        axes.margins(0.15, 0.4)
+        low, high = axes.get_ylim()
+        axes.set_ylim(low - 5, high + 5)  # a gap within the noise must not fill the plot
         axes.set(title=name, xlabel="minutes of training", ylabel="test AP (0.5:0.95)", xlim=0)
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
