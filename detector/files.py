@@ -11,6 +11,7 @@ from typing import IO, Any
 from detector.errors import UserError
 
 RUNS = Path("runs")
+BEST, LAST = "best.ckpt", "last.ckpt"  # in a training run's folder
 
 
 @contextmanager

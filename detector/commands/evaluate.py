@@ -33,7 +33,7 @@ from detector.data.records import Dataset, Detections, Records
 from detector.data.source import DataSource
 from detector.data.splits import labels_by_name, named_split
 from detector.errors import UserError, some
-from detector.files import new_folder, write_json
+from detector.files import BEST, LAST, new_folder, write_json
 
 if TYPE_CHECKING:
     from detector.metrics.scores import Scores
@@ -104,7 +104,6 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
 def _history(weights: Path) -> list[dict[str, float]]:
     """The training log, if these weights still lie in their run's folder."""
     from detector.model.checkpoint import read_checkpoint
-    from detector.training.checkpoints import BEST, LAST
 
     if weights.name not in (BEST, LAST) or not (last := weights.with_name(LAST)).is_file():
         return []

@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from detector.commands.config import PATH_KEYS
 from detector.errors import UserError
-from detector.files import RUNS, atomic, new_folder
+from detector.files import BEST, RUNS, atomic, new_folder
 
 CONFIG, METRICS = "config.yaml", "metrics.json"  # the second is written last, and so marks a finished run
 PLACE_KEYS = ("out", "resume", "trainer", "logger", "save_minutes")  # where a run happens, not what it learns
@@ -94,7 +94,7 @@ def unfinished_run(cfg: DictConfig) -> Path | None:
     if (folder / METRICS).exists():
         raise UserError(
             f"{folder} holds a finished run, which is never overwritten. "
-            f"Choose another out=, and to train its model further add weights={folder / 'best.ckpt'}."
+            f"Choose another out=, and to train its model further add weights={folder / BEST}."
         )
     if cfg.resume or identity(saved_config(folder)) == identity(cfg):
         return folder

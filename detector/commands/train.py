@@ -35,7 +35,7 @@ from detector.data.reading import read_dataset
 from detector.data.source import DataSource
 from detector.data.splits import training_splits
 from detector.errors import UserError
-from detector.files import write_json
+from detector.files import BEST, LAST, write_json
 
 if TYPE_CHECKING:
     from detector.inference.detector import Detector
@@ -48,7 +48,7 @@ def train(*arguments: str) -> Detector:
     """Run `detector train` with these `key=value` arguments, and return the best model."""
     from detector.inference.detector import Detector
 
-    return Detector.load(run(_config(arguments), interactive=True) / "best.ckpt")
+    return Detector.load(run(_config(arguments), interactive=True) / BEST)
 
 
 def run_arguments(arguments: Sequence[str]) -> None:
@@ -75,7 +75,6 @@ def run(cfg: DictConfig, interactive: bool = False) -> Path:
     from detector.commands.jobs import make_job
     from detector.commands.loggers import make_loggers
     from detector.model.checkpoint import read_checkpoint
-    from detector.training.checkpoints import LAST
     from detector.training.recipe import LoopLimits
     from detector.training.trainer import join_ranks, make_trainer
 
@@ -121,11 +120,11 @@ def _finish(
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
-    classes, weights = best.detections[0].classes, f"weights={out / 'best.ckpt'}"
+    classes, weights = best.detections[0].classes, f"weights={out / BEST}"
     console.print(summary_table(best.scores), soft_wrap=False)
     write_report(out, f"{out.name}: validation", best.records, best.detections, classes, best.scores, history)
     write_json(out / runs.METRICS, best.scores.as_dict(), indent=1)
-    say(f"These are validation scores. The model is {out / 'best.ckpt'}; {out / 'report.html'} shows its errors. Next:")
+    say(f"These are validation scores. The model is {out / BEST}; {out / 'report.html'} shows its errors. Next:")
     say(f"  {runs.command_line('predict', weights, f'source={best.records.paths[0]}')}")
     if has_test:
         given = {key: value for key, value in vars(source).items() if value != getattr(DataSource, key)}

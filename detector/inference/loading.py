@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from detector.console import say, warn
 from detector.errors import UserError, nearest
+from detector.files import BEST
 from detector.hardware import best_device, fast_dtype
 from detector.inference import cache
 from detector.inference.checking import pattern, require_same
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
 RUNTIMES_FOR = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}  # any of them runs the other files
-IN_FOLDER = ("best.ckpt", "model.xml", "model.onnx", "model.weights")
+IN_FOLDER = (BEST, "model.xml", "model.onnx", "model.weights")
 
 
 @dataclass(frozen=True)

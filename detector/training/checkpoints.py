@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from detector.console import say
 from detector.errors import UserError
+from detector.files import BEST, LAST
 from detector.model.checkpoint import save_checkpoint
 from detector.training.datamodule import STOP_SIGNALS
 from detector.training.logs import Logs, diverged
 from detector.training.module import DetectorModule
 from detector.training.validation import Validation
 
-BEST, LAST = "best.ckpt", "last.ckpt"
 MIN_BOXES_TO_CHOOSE = 200  # with fewer, the luckiest validation would win rather than the best weights
 SAVING_SHARE = 0.01  # of the time; an epoch's end is skipped if saving there would cost more
 REQUEUE = getattr(signal, "SIGUSR1", None)  # sent by `sbatch --signal=USR1@90`
@@ -35,14 +35,11 @@ class Checkpoints(Callback):
         self.resume_command, self.resumed = resume_command, state
         self.best: Validation | None = None
         self.best_map = state.get("best_map", -1.0)
-        self.saved_at = self.saving_took = 0.0
         if state:
             module.network.load_state_dict(state["weights"])
             module.clock.load_state_dict(state["clock"])
             logs.history = state["history"]
-
-    def on_fit_start(self, trainer: Trainer, _: LightningModule) -> None:
-        self.saved_at = self.module.clock.seconds
+        self.saved_at, self.saving_took = module.clock.seconds, 0.0
 
     def on_train_start(self, trainer: Trainer, _: LightningModule) -> None:
         if self.resumed:

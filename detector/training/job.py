@@ -20,11 +20,12 @@ from detector.data.records import Records
 from detector.data.sampler import StepSampler
 from detector.data.samples import Samples
 from detector.errors import UserError
+from detector.files import BEST
 from detector.inference.detector import Detector
 from detector.loss import YoloLoss
 from detector.model.checkpoint import load_network
 from detector.model.network import Network
-from detector.training.checkpoints import BEST, Checkpoints
+from detector.training.checkpoints import Checkpoints
 from detector.training.datamodule import DetectionData, LoaderConfig
 from detector.training.logs import Logs
 from detector.training.memory import free_memory, images_that_fit
