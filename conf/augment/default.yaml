@@ -14,7 +14,7 @@ crop:
 mosaic:
   _target_: detector.data.augment.placing.Mosaic
   heavy: true
-  zoom: [0.6, 1.3]
+  zoom: [0.56, 1.4]
   p: 0.6
 place:
   _target_: detector.data.augment.placing.Place

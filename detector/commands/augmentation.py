@@ -6,7 +6,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from detector.commands.config import instantiated
-from detector.data.augment.base import IGNORE, LABEL
+from detector.data.augment.base import LABEL, ignored
 from detector.data.augment.pipeline import Pipeline
 from detector.data.batches import augmented
 from detector.data.records import Records
@@ -33,6 +33,6 @@ def augmented_samples(cfg: DictConfig, records: Records, count: int) -> list[tup
     shown = []
     for index in np.resize(rng.permutation(len(samples)), count).tolist():
         image, rows = augmented(samples, index, pipeline, size, True, rng)
-        rows = rows[rows[:, IGNORE] == 0]
+        rows = rows[~ignored(rows)]
         shown.append((image, rows[:, :4] * (width, height, width, height), rows[:, LABEL].astype(int)))
     return shown

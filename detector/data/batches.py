@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from detector.assign.positives import Assigner
-from detector.boxes.padded import PaddedBoxes
-from detector.data.augment.base import IGNORE, LABEL, Context, Sample
+from detector.boxes.padded import NO_LABEL, PaddedBoxes
+from detector.data.augment.base import LABEL, Context, Sample, ignored
 from detector.data.augment.pipeline import Pipeline
 from detector.data.sampler import AUGMENT, Plan
 from detector.data.samples import Samples
@@ -62,8 +62,9 @@ class Batches:
     def _piece(self, samples: Sequence[Sample]) -> Piece:
         images = torch.from_numpy(np.stack([sample.image for sample in samples]))
         height, width = images.shape[1:3]
-        rows = [sample.boxes * np.array([width, height, width, height, 1, 1], np.float32) for sample in samples]
-        truth, regions = (_padded([own[own[:, IGNORE] == flag] for own in rows]) for flag in (0, 1))
+        rows = np.concatenate([sample.boxes for sample in samples]) * (width, height, width, height, 1, 1)
+        owners = np.arange(len(samples)).repeat([len(sample.boxes) for sample in samples])
+        truth, regions = (_padded(rows[kept], owners[kept], len(samples)) for kept in (~ignored(rows), ignored(rows)))
         positives = self.assigner.positives(truth, self.spec.scales, height, width)
         return Piece(images, Targets(truth, regions.boxes, positives))
 
@@ -75,6 +76,10 @@ def augmented(
     return pipeline(samples.get(index, rng), context, rng)
 
 
-def _padded(rows: Sequence[np.ndarray]) -> PaddedBoxes:
-    tensors = [torch.from_numpy(own).float() for own in rows]
-    return PaddedBoxes.of([own[:, :4] for own in tensors], [own[:, LABEL].long() for own in tensors])
+def _padded(rows: np.ndarray, owners: np.ndarray, images: int) -> PaddedBoxes:
+    """`owners` gives each row's image, in rising order."""
+    places = np.arange(len(rows)) - np.searchsorted(owners, owners)
+    shape = images, places.max(initial=-1) + 1
+    boxes, labels = np.zeros((*shape, 4), np.float32), np.full(shape, NO_LABEL)
+    boxes[owners, places], labels[owners, places] = rows[:, :4], rows[:, LABEL]
+    return PaddedBoxes(torch.from_numpy(boxes), torch.from_numpy(labels))

@@ -22,6 +22,8 @@ class Samples:
     ) -> None:
         self.records, self.tile = records, tile
         self.images = ImageCache(records, long_side / seen_sizes(records, tile).max(axis=1), cache_bytes, shared)
+        sizes = np.tile(records.sizes, 2).repeat(np.diff(records.starts), axis=0)
+        self.rows = np.column_stack([records.boxes / sizes, records.labels, records.ignore]).astype(np.float32)
         self.owners = np.arange(len(records))
         self.unreadable: set[int] = set()
         if tile:
@@ -37,12 +39,10 @@ class Samples:
             image = self.images[owner]
         except UserError as error:
             return self._blank(owner, error)
-        rows, size = slice(*self.records.starts[owner : owner + 2]), self.records.sizes[owner]
-        columns = [self.records.boxes[rows] / (*size, *size), self.records.labels[rows], self.records.ignore[rows]]
-        sample = Sample(image, np.column_stack(columns).astype(np.float32))
+        sample = Sample(image, self.rows[self.records.starts[owner] : self.records.starts[owner + 1]].copy())
         if not self.tile:
             return sample
-        corners = self.windows[index].reshape(2, 2)
+        corners, size = self.windows[index].reshape(2, 2), self.records.sizes[owner]
         shift = (rng.uniform(-TILE_JITTER, TILE_JITTER, 2) * self.tile).clip(-corners[0], size - corners[1])
         return cut(sample, *((corners + shift) * image.shape[1::-1] / size).round().astype(int).ravel().tolist())
 

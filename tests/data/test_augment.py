@@ -5,11 +5,12 @@ import pytest
 from detector.commands.augmentation import pipelines
 from detector.commands.config import compose
 from detector.data.augment.auto import OPERATIONS, AutoAugment
-from detector.data.augment.base import IGNORE, LABEL, Context, Sample, clipped
+from detector.data.augment.base import LABEL, Context, Sample, clipped, cut, ignored
 from detector.data.augment.colour import Colour
 from detector.data.augment.crops import IoUConstrainedCrop, ZoomOut
 from detector.data.augment.pipeline import Pipeline
 from detector.data.augment.placing import MixUp, Mosaic, Place
+from detector.data.resizing import PAD
 from detector.errors import UserError
 
 MOVING = ("translate_x", "translate_y", "shear_x", "shear_y", "rotate")
@@ -53,7 +54,7 @@ def test_boxes_follow_their_pixels(transforms, letterbox):
         image, boxes = run(transforms, seed, letterbox)
         assert image.shape == (128, 160, 3)
         assert ((boxes[:, :4] >= 0) & (boxes[:, :4] <= 1 + 1e-6)).all()
-        for row in boxes[boxes[:, IGNORE] == 0]:
+        for row in boxes[~ignored(boxes)]:
             box = row[:4] * (160, 128, 160, 128)
             painted = image[..., int(row[LABEL])].astype(int) - image[..., 2] > 100
             if (boxes[:, LABEL] == row[LABEL]).sum() > 1 or row[LABEL]:  # keep the neighbours' pixels out of it
@@ -106,7 +107,33 @@ def test_a_box_whose_centre_is_cropped_away_is_ignored_rather_than_background():
 
 def test_clipping_keeps_ignores_and_drops_by_the_share_in_view():
     boxes = np.array([[x, 0, x + 1, 1, 0, 0] for x in (0.5, 0.9, 0.99)], np.float32)
-    assert clipped(boxes) == pytest.approx(np.array([[0.5, 0, 1, 1, 0, 0], [0.9, 0, 1, 1, 0, 1]]))
+    assert clipped(boxes) == pytest.approx(np.array([[0.5, 0, 1, 1, 0, 0.5], [0.9, 0, 1, 1, 0, 0.9]]))
+    assert ignored(clipped(boxes)).tolist() == [False, True]
+
+
+def test_cuts_add_up_and_a_crowd_stays_while_any_of_it_shows():
+    person_and_crowd = np.array([[0, 0, 1, 1, 0, 0], [0, 0, 1, 1, 0, 1]], np.float32)
+    once = cut(Sample(np.zeros((100, 100, 3), np.uint8), person_and_crowd), 0, 0, 40, 100)
+    assert ignored(once.boxes).tolist() == [False, True]
+    assert ignored(cut(once, 0, 0, 40, 40).boxes).tolist() == [True, True]  # 16% of the person
+    assert cut(once, 0, 0, 40, 10).boxes.tolist() == [[0, 0, 1, 1, 0, 1]]  # 4%
+
+
+def test_a_mosaic_is_not_resized_again():
+    assert (run([Mosaic()], 0).image == run([Mosaic(), Place((0.5, 0.5))], 0).image).all()
+
+
+def test_our_transforms_also_work_inside_those_of_albumentations():
+    image, boxes = run([A.OneOf([Place((0.5, 0.5))], p=1)], 0)
+    assert (image == PAD).all(axis=2).mean() >= 0.75
+    assert len(boxes) == 1
+
+
+@pytest.mark.parametrize("argument", ["place.zoom=1.2", "place.zoom=[0,1]", "colour.hue=much", "mosaic.zoom=[1]"])
+def test_a_value_that_a_transform_cannot_use_is_the_users_mistake(argument):
+    transforms = pipelines(compose("train", [f"augment.{argument}", "augment.mosaic.p=0.5"]).augment)[0].transforms
+    with pytest.raises(UserError, match=f"{argument.partition('.')[0].title()} failed"):
+        [run(transforms, seed) for seed in range(20)]
 
 
 def test_colour_without_limits_changes_nothing_and_hue_leaves_grey_alone():
@@ -117,7 +144,7 @@ def test_colour_without_limits_changes_nothing_and_hue_leaves_grey_alone():
 
 def test_a_sample_depends_on_its_seed_alone():
     everything = [f"augment.{name}.p=0.7" for name in ("zoom_out", "crop", "mosaic", "mixup", "auto")]
-    transforms = pipelines(compose("train", everything).augment)[0].compose.transforms
+    transforms = pipelines(compose("train", everything).augment)[0].transforms
     first, other, again = (run(transforms, seed).image for seed in (1, 2, 1))
     assert (first == again).all()
     assert (first != other).any()
@@ -125,7 +152,7 @@ def test_a_sample_depends_on_its_seed_alone():
 
 def test_the_calm_pipeline_has_no_heavy_transform():
     calm = pipelines(compose("train", ["augment.mosaic.p=1", "augment.mixup.p=1"]).augment)[1]
-    assert [type(transform) for transform in calm.compose.transforms] == [Place, Colour]
+    assert [type(transform) for transform in calm.transforms] == [Place, Colour]
 
 
 @pytest.mark.parametrize("argument", ["+augment.flip.pp=1", "+augment.crop.sale=1"])

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from detector.data.augment.base import ignored
 from detector.data.cache import ImageCache
 from detector.data.reading import read_dataset
 from detector.data.samples import Samples
@@ -30,7 +31,7 @@ def test_tiles_are_cut_before_any_resizing_and_keep_their_boxes(shapes):
     for index in range(len(samples)):
         image, boxes = samples.get(index, rng)
         assert image.shape == (64, 64, 3)
-        for x1, y1, x2, y2 in (boxes[(boxes[:, 4] == 1) & (boxes[:, 5] == 0), :4] * 64).round().astype(int):
+        for x1, y1, x2, y2 in (boxes[(boxes[:, 4] == 1) & ~ignored(boxes), :4] * 64).round().astype(int):
             assert (image[y1:y2, x1:x2].max(axis=2) > 100).mean() > 0.95  # a square fills its box
             seen += 1
     assert seen > 10

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
-from detector.data.augment.base import IGNORE, MIN_VISIBLE, Context, Sample, SampleTransform, clipped
+from detector.data.augment.base import HIDDEN, MIN_VISIBLE, Context, Sample, SampleTransform, clipped
 from detector.data.augment.colour import saturation_matrix
 from detector.data.resizing import PAD
 from detector.errors import nearest
@@ -49,7 +49,7 @@ def _cutout(sample: Sample, strength: float, rng: random.Random) -> Sample:
     low, high = (centre - reach).clip(0, 1), (centre + reach).clip(0, 1)
     image[int(low[1] * height) : int(high[1] * height), int(low[0] * width) : int(high[0] * width)] = PAD
     hidden = (np.minimum(boxes[:, 2:4], high) - np.maximum(boxes[:, :2], low)).clip(min=0).prod(axis=1)
-    boxes[hidden > (1 - MIN_VISIBLE) * (boxes[:, 2:4] - boxes[:, :2]).prod(axis=1), IGNORE] = 1
+    boxes[hidden > (1 - MIN_VISIBLE) * (boxes[:, 2:4] - boxes[:, :2]).prod(axis=1), HIDDEN] = 1
     return Sample(image, boxes)
 
 

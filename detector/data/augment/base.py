@@ -1,12 +1,17 @@
-"""What the transforms share. A box row is x1, y1, x2, y2 as fractions of the image, its label, and an ignore flag."""
+"""What the transforms share.
+
+A box row is x1, y1, x2, y2 as fractions of the image, its label, and the share of the object that is hidden by all cuts
+so far. A share of 1 marks a region that is ignored however much of it shows, such as a crowd.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import albumentations as A
 import numpy as np
+from numpy.typing import ArrayLike
 
-LABEL, IGNORE = 4, 5
+LABEL, HIDDEN = 4, 5
 MIN_VISIBLE = 0.25  # a box with less in view is too hard to ask for, yet is not background
 MIN_PRESENT = 0.05  # with less than this in view, it is gone
 
@@ -17,7 +22,7 @@ class Sample(NamedTuple):
 
 
 class Context(NamedTuple):
-    """What a transform may need beyond its sample. It travels through `Compose` under the key `context`."""
+    """What a transform may need beyond its sample. Albumentations passes it on under the key `context`."""
 
     height: int  # of this step's input
     width: int
@@ -41,21 +46,28 @@ class SampleTransform(A.DualTransform):
         return params["result"].boxes
 
 
-def moved(boxes: np.ndarray, scale: tuple[float, float], offset: tuple[float, float]) -> np.ndarray:
-    """The rows with `x * scale + offset` for each corner."""
-    return boxes * np.array([*scale, *scale, 1, 1], np.float32) + np.array([*offset, *offset, 0, 0], np.float32)
+def ignored(boxes: np.ndarray) -> np.ndarray:
+    """[N] bool: the rows that are neither asked for nor background."""
+    return boxes[:, HIDDEN] > 1 - MIN_VISIBLE
 
 
-def clipped(boxes: np.ndarray) -> np.ndarray:
-    """The rows cut to the picture. Those mostly outside become ignored, and those all but outside are dropped."""
-    corners = boxes[:, :4]
-    if not len(boxes) or (corners.min() >= 0 and corners.max() <= 1):
-        return boxes
+def moved(boxes: np.ndarray, scale: ArrayLike, offset: ArrayLike) -> np.ndarray:
+    """The rows with `x * scale + offset` for each corner. Both are an x and a y, for all rows or for each."""
     result = boxes.copy()
-    result[:, :4] = corners.clip(0, 1)
-    seen, whole = ((b[:, 2] - b[:, 0]) * (b[:, 3] - b[:, 1]) for b in (result, boxes))
-    result[seen < MIN_VISIBLE * whole, IGNORE] = 1
-    return result[(seen > MIN_PRESENT * whole) | ((seen > 0) & (boxes[:, IGNORE] > 0))]
+    result[:, :2] = boxes[:, :2] * scale + offset
+    result[:, 2:4] = boxes[:, 2:4] * scale + offset
+    return result
+
+
+def clipped(boxes: np.ndarray, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> np.ndarray:
+    """The rows cut to the picture, or to windows from `low` to `high`. Those that are all but gone are dropped."""
+    result = boxes.copy()
+    result[:, :2], result[:, 2:4] = np.maximum(boxes[:, :2], low), np.minimum(boxes[:, 2:4], high)
+    shares = np.maximum(result[:, 2:4] - result[:, :2], 0) / np.maximum(boxes[:, 2:4] - boxes[:, :2], 1e-12)
+    share = shares[:, 0] * shares[:, 1]
+    visible = share * (1 - boxes[:, HIDDEN])
+    result[:, HIDDEN] = 1 - visible
+    return result[(visible > MIN_PRESENT) | ((share > 0) & (boxes[:, HIDDEN] == 1))]
 
 
 def cut(sample: Sample, x1: int, y1: int, x2: int, y2: int) -> Sample:

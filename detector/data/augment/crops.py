@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from detector.data.augment.base import IGNORE, Context, Sample, SampleTransform, cut, moved
+from detector.data.augment.base import HIDDEN, Context, Sample, SampleTransform, cut, ignored, moved
 from detector.data.resizing import PAD
 
 
@@ -24,54 +24,61 @@ class IoUConstrainedCrop(SampleTransform):
         p: float = 1.0,
     ) -> None:
         super().__init__(p=p)
-        self.min_ious, self.scale, self.max_aspect, self.trials = np.array(min_ious), scale, max_aspect, trials
+        self.min_ious, self.scale, self.max_aspect, self.trials = [*min_ious], scale, max_aspect, trials
 
     def transform(self, sample: Sample, context: Context) -> Sample:
         height, width = sample.image.shape[:2]
-        crop = self.choose(sample.boxes[sample.boxes[:, IGNORE] == 0, :4])
+        crop = self.choose(sample.boxes[~ignored(sample.boxes), :4])
         if crop is None:
             return sample
         x1, y1, x2, y2 = (crop * (width, height, width, height)).round().astype(int).tolist()
         if x1 == x2 or y1 == y2:
             return sample
         boxes = sample.boxes.copy()
-        boxes[~_holds_centre(crop[None], boxes[:, :4])[0], IGNORE] = 1
+        boxes[~_holds_centre(crop[None], boxes[:, :4])[0], HIDDEN] = 1
         return cut(Sample(sample.image, boxes), x1, y1, x2, y2)
 
     def choose(self, boxes: np.ndarray) -> np.ndarray | None:
         """A crop for [N, 4] boxes, both as fractions of the image, or None for the whole image."""
+        areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
         # The first candidate in a random order that succeeds is a uniform choice among the successes.
-        for candidate in self.random_generator.permutation(len(self.min_ious) + 1):
-            if candidate == len(self.min_ious):
+        for min_iou in self.py_random.sample([*self.min_ious, None], len(self.min_ious) + 1):
+            if min_iou is None:
                 break
-            min_iou, crops = self.min_ious[candidate], self._trials()
+            if areas.min(initial=1) < min_iou * self.scale[0] ** 2:  # too small for even the smallest crop
+                continue
+            crops = self._trials()
             if not len(boxes):
                 return crops[0]
-            areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-            if areas.min() < min_iou * self.scale[0] ** 2:  # too small for even the smallest crop
-                continue
-            sides = np.minimum(crops[:, None, 2:], boxes[:, 2:]) - np.maximum(crops[:, None, :2], boxes[:, :2])
-            shared = sides.clip(min=0).prod(axis=2)
-            iou = shared / ((crops[:, 2:] - crops[:, :2]).prod(axis=1)[:, None] + areas - shared)
-            passed = (iou.min(axis=1) >= min_iou) & _holds_centre(crops, boxes).any(axis=1)
+            passed = _holds_centre(crops, boxes).any(axis=1)
+            if min_iou > 0:
+                passed &= _iou(crops, boxes, areas).min(axis=1) >= min_iou
             if passed.any():
                 return crops[passed.argmax()]
         return None
 
     def _trials(self) -> np.ndarray:
         """[trials, 4] random crops."""
-        size, shape, *place = self.random_generator.random((4, self.trials))
+        size, shape, left, top = self.random_generator.random((4, self.trials))
         scale = self.scale[0] + size * (self.scale[1] - self.scale[0])
         widest = np.minimum(self.max_aspect, scale**-2)  # both sides stay within the image
         root = np.sqrt(1 / widest + shape * (widest - 1 / widest))
-        sides = np.stack([scale * root, scale / root], axis=1)
-        corner = np.stack(place, axis=1) * (1 - sides)
-        return np.concatenate([corner, corner + sides], axis=1)
+        width, height = scale * root, scale / root
+        x, y = left * (1 - width), top * (1 - height)
+        return np.array([x, y, x + width, y + height]).T
 
 
 def _holds_centre(crops: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    return ((crops[:, None, :2] <= centres) & (centres < crops[:, None, 2:])).all(axis=2)
+    """[crops, boxes] bool. Here and below, one coordinate at a time: numpy is slow along an axis of 2."""
+    (x1, y1, x2, y2), (x, y) = crops.T[..., None], (boxes[:, :2] + boxes[:, 2:]).T / 2
+    return (x1 <= x) & (x < x2) & (y1 <= y) & (y < y2)
+
+
+def _iou(crops: np.ndarray, boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    (x1, y1, x2, y2), (left, top, right, bottom) = crops.T[..., None], boxes.T
+    shared = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
+    shared *= np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)
+    return shared / ((x2 - x1) * (y2 - y1) + areas - shared)
 
 
 class ZoomOut(SampleTransform):

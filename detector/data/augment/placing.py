@@ -7,27 +7,34 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from detector.data.augment.base import Context, Sample, SampleTransform, cut, moved
+from detector.data.augment.base import Context, Sample, SampleTransform, clipped, moved
 from detector.data.resizing import PAD, resize
 
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in pixels
 
 
+class Filled(Sample):
+    """A sample whose parts have each been zoomed and placed already."""
+
+
 def place(sample: Sample, context: Context, rng: random.Random, zoom: float = 1.0, shift: float = 0.0) -> Sample:
     """Resize the sample to `zoom` times the size that fits the input, and put it there at a random place."""
-    canvas = np.full((context.height, context.width, 3), PAD, np.uint8)
-    whole = (0, 0, context.width, context.height)
-    return Sample(canvas, _paste(canvas, whole, sample, _zooms(sample, context, zoom), shift, rng))
+    return _collage([(sample, (0, 0, context.width, context.height), zoom)], context, shift, rng)
 
 
 class Place(SampleTransform):
-    """Resize to this step's input, by a random `zoom`, and move by up to `shift` of a side beyond where it fits."""
+    """Resize to this step's input, by a random `zoom`, and move by up to `shift` of a side beyond where it fits.
+
+    A mosaic is left as it is: it has its own zoom, and a second resizing would only cost time and blur it.
+    """
 
     def __init__(self, zoom: Sequence[float] = (1.0, 1.0), shift: float = 0.0, p: float = 1.0) -> None:
         super().__init__(p=p)
         self.zoom, self.shift = zoom, shift
 
     def transform(self, sample: Sample, context: Context) -> Sample:
+        if isinstance(sample, Filled):
+            return sample
         return place(sample, context, self.py_random, _log_uniform(self.py_random, self.zoom), self.shift)
 
 
@@ -43,10 +50,9 @@ class Mosaic(SampleTransform):
         x, y = (round(side * rng.uniform(0.3, 0.7)) for side in (width, height))
         windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
         rng.shuffle(windows)
-        canvas, boxes = np.full((height, width, 3), PAD, np.uint8), []
-        for window, part in zip(windows, [sample, *(context.another() for _ in range(3))], strict=True):
-            boxes.append(_paste(canvas, window, part, _zooms(part, context, _log_uniform(rng, self.zoom)), 0, rng))
-        return Sample(canvas, np.concatenate(boxes))
+        samples = [sample, context.another(), context.another(), context.another()]
+        parts = [(part, window, _log_uniform(rng, self.zoom)) for part, window in zip(samples, windows, strict=True)]
+        return Filled(*_collage(parts, context, 0, rng))
 
 
 class MixUp(SampleTransform):
@@ -74,16 +80,23 @@ def _zooms(sample: Sample, context: Context, zoom: float) -> tuple[float, float]
     return (min(x, y),) * 2 if context.letterbox else (x, y)
 
 
-def _paste(
-    canvas: np.ndarray, window: Window, sample: Sample, zooms: tuple[float, float], shift: float, rng: random.Random
-) -> np.ndarray:
-    """Draw the zoomed sample into a window of the canvas, resizing only the part that shows. Returns its boxes."""
-    sx1, sx2, x1, x2 = _spans(sample.image.shape[1], zooms[0], window[0], window[2], shift, rng)
-    sy1, sy2, y1, y2 = _spans(sample.image.shape[0], zooms[1], window[1], window[3], shift, rng)
-    image, boxes = cut(sample, sx1, sy1, sx2, sy2)
-    canvas[y1:y2, x1:x2] = resize(image, x2 - x1, y2 - y1)
-    height, width = canvas.shape[:2]
-    return moved(boxes, ((x2 - x1) / width, (y2 - y1) / height), (x1 / width, y1 / height))
+def _collage(
+    parts: Sequence[tuple[Sample, Window, float]], context: Context, shift: float, rng: random.Random
+) -> Sample:
+    """Draw each sample, at its zoom, into its window of the input. Only the part that shows is resized."""
+    canvas, frames = np.full((context.height, context.width, 3), PAD, np.uint8), []
+    for sample, window, zoom in parts:
+        (height, width, _), (across, down) = sample.image.shape, _zooms(sample, context, zoom)
+        sx1, sx2, x1, x2 = _spans(width, across, window[0], window[2], shift, rng)
+        sy1, sy2, y1, y2 = _spans(height, down, window[1], window[3], shift, rng)
+        canvas[y1:y2, x1:x2] = resize(sample.image[sy1:sy2, sx1:sx2], x2 - x1, y2 - y1)
+        across, down = (x2 - x1) / (sx2 - sx1), (y2 - y1) / (sy2 - sy1)  # as rounded to whole pixels
+        frames.append([(width * across, height * down), (x1 - sx1 * across, y1 - sy1 * down), (x1, y1), (x2, y2)])
+    # All boxes move at once, since with so few of them each call into numpy costs more than its work.
+    rows = [sample.boxes for sample, _, _ in parts]
+    each = (np.array(frames) / (context.width, context.height)).astype(np.float32).repeat([*map(len, rows)], axis=0)
+    scale, offset, low, high = each.swapaxes(0, 1)
+    return Sample(canvas, clipped(moved(np.concatenate(rows), scale, offset), low, high))
 
 
 def _spans(
