@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import io
 import json
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from shared import DETECTOR, print_table, run, scratch
 
-from detector.commands.config import compose
+from detector.commands.config import compose, typed
 from detector.data.formats.coco import coco_document
 from detector.data.reading import read_dataset
 from detector.data.records import Dataset
@@ -29,9 +30,10 @@ from detector.data.splits import training_splits
 PEER_SETTINGS = ["yolo11n:1e-3:0", "yolo11n:3e-3:0", "resnet18:1e-3:0", "resnet18:1e-3:2", "resnet18:3e-4:2"]
 
 
-def prepare(root: Path, folder: Path) -> dict[str, str]:
+def prepare(root: Path, folder: Path, arguments: Sequence[str] = ()) -> dict[str, str]:
     """Write our own splits as a YOLO set for the peer, and val and test as COCO files for the judge."""
-    dataset = read_dataset(source := DataSource(root))
+    source = typed(DataSource, compose("train", [*arguments, f"data.root={root}"]).data, "data")
+    dataset = read_dataset(source)
     splits = dict(zip(("train", "val"), training_splits(dataset, source), strict=True), test=dataset.splits["test"])
     for kind in ("images", "labels"):
         (folder / kind).mkdir(parents=True)
@@ -59,17 +61,18 @@ def judged(annotations: str, results: Path) -> list[float]:
 
 
 def ours(root: Path, minutes: float, options: argparse.Namespace, work: Path, annotations: dict) -> dict:
-    data = f"data.root={root}"
-    run(*DETECTOR, "train", data, f"minutes={minutes}", f"size={options.size}", f"seed={options.seed}", f"out={work}")
-    run(*DETECTOR, "evaluate", data, f"weights={work}", "split=test", "runtime=torch", f"out={work / 'test'}")
-    validation = json.loads((work / "metrics.json").read_text())
-    return {"val": [validation["map"]], "test": judged(annotations["test"], work / "test/detections.json")}
+    data = *options.arguments, f"data.root={root}"
+    run(*DETECTOR, "train", *data, f"minutes={minutes}", f"size={options.size}", f"seed={options.seed}", f"out={work}")
+    run(*DETECTOR, "evaluate", *data, f"weights={work}", "split=test", "runtime=torch", f"out={work / 'test'}")
+    validation, test = (json.loads((folder / "metrics.json").read_text()) for folder in (work, work / "test"))
+    scores = judged(annotations["test"], work / "test/detections.json")
+    return {"val": [validation["map"]], "test": scores, "voc07_map": test["voc07_map"]}
 
 
 def theirs(setting: str, minutes: float, options: argparse.Namespace, work: Path, annotations: dict) -> dict:
     model, lr, freeze = setting.split(":")
     job = {"model": model, "lr": float(lr), "freeze": int(freeze), "minutes": minutes, "batch": 8, "out": str(work)}
-    job |= {"size": options.size, "seed": options.seed, "imagenet": compose("train", []).model.backbone}
+    job |= {"size": options.size, "seed": options.seed, "imagenet": compose("train", options.arguments).model.backbone}
     job |= {"data": str(Path(annotations["test"]).with_name("data.yaml")), "annotations": annotations}
     run(options.peers or peers_python(), Path(__file__).with_name("accuracy_ultralytics.py"), json.dumps(job))
     return {split: judged(file, work / f"{split}.json") for split, file in annotations.items()}
@@ -108,15 +111,17 @@ def main() -> None:
     parser.add_argument("--peer-minutes", type=float, nargs="*", default=[1.5, 6])
     parser.add_argument("--peer-settings", nargs="*", default=PEER_SETTINGS, help="model:rate:frozen stages")
     parser.add_argument("--peers", type=Path, help="the peers' Python; by default they are installed in .peers")
+    parser.add_argument("--experiment", help="ours trains with it; the peer gets its splits and backbone")
     parser.add_argument("--size", type=int, default=320)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    options.arguments = [f"+experiment={options.experiment}"] if options.experiment else []
     options.out.mkdir(parents=True, exist_ok=True)
     for root in options.sets:
-        own = [("detector", "default", minutes) for minutes in options.minutes]
+        own = [("detector", options.experiment or "default", minutes) for minutes in options.minutes]
         peer = [("Ultralytics", s, minutes) for minutes in options.peer_minutes for s in options.peer_settings]
         with scratch() as folder:
-            annotations = prepare(root, folder / "data")
+            annotations = prepare(root, folder / "data", options.arguments)
             for tool, setting, minutes in filter(None, (job for pair in zip_longest(own, peer) for job in pair)):
                 name = f"{root.name} {setting.replace(':', ' ')} {minutes:g}"
                 if not (file := options.out / f"{name}.json").exists():

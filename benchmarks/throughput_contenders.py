@@ -9,14 +9,14 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import torch
+from torch.utils._pytree import tree_map
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-WARM_UP = 3
 
 
 def rate(step: Callable[[], object], job: dict) -> float:
-    for number in range(WARM_UP + job["steps"]):
-        if number == WARM_UP:
+    for number in range(job["warm_up"] + job["steps"]):
+        if number == job["warm_up"]:
             torch.get_device_module(DEVICE).synchronize()
             start = time.perf_counter()
         step()
@@ -44,7 +44,8 @@ def bare(job: dict) -> float:
     keep_freed_memory()
     freeze(network := load_network(Path(job["weights"])), job["freeze"])
     network = folded(network, lambda norm: not norm.weight.requires_grad).to(DEVICE, memory_format=torch.channels_last)
-    images, dtype = torch.randint(256, (job["batch"], job["size"], job["size"], 3), device=DEVICE), fast_dtype(DEVICE)
+    images = torch.randint(256, (job["batch"], job["size"], job["size"], 3), dtype=torch.uint8, device=DEVICE)
+    dtype = fast_dtype(DEVICE)
 
     def step() -> None:
         with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
@@ -74,14 +75,14 @@ def ultralytics(job: dict) -> float:
 
     model, boxes = DetectionModel("yolov3.yaml", nc=20, verbose=False).to(DEVICE).train(), some_boxes(job["batch"])
     model.args, images = get_cfg(), torch.rand(job["batch"], 3, job["size"], job["size"], device=DEVICE)
+    model.to(memory_format=torch.channels_last)  # as its trainer does on a GPU
+    batch = {"img": images, "batch_idx": boxes[:, 0], "cls": boxes[:, 1:2], "bboxes": boxes[:, 2:]}
 
     def loss() -> torch.Tensor:
         with torch.autocast(DEVICE.type, enabled=DEVICE.type == "cuda"):
-            return model({"img": images, "batch_idx": boxes[:, 0], "cls": boxes[:, 1:2], "bboxes": boxes[:, 2:]})[
-                0
-            ].sum()
+            return model(batch)[0].sum()
 
-    return rate(descend(loss, torch.optim.AdamW(model.parameters(), 1e-4)), job)
+    return rate(descend(loss, torch.optim.AdamW(model.parameters(), 1e-4, fused=True)), job)
 
 
 def our_loader(job: dict) -> float:
@@ -89,23 +90,29 @@ def our_loader(job: dict) -> float:
     import cv2
 
     from detector.assign.encoder import LabelEncoder
+    from detector.boxes.anchors import fit_anchors
     from detector.commands.augmentation import pipelines
     from detector.commands.config import compose
     from detector.data.batches import Batches
+    from detector.data.framing import input_shapes
     from detector.data.reading import read_dataset
     from detector.data.sampler import SizeSchedule, StepSampler
     from detector.data.samples import Samples
     from detector.data.source import DataSource
-    from detector.model.checkpoint import load_network
+    from detector.hardware import keep_freed_memory
+    from detector.model.architectures import ModelConfig, describe
     from detector.training.job import CACHE_DETAIL
 
+    keep_freed_memory()  # as in training
     cv2.setNumThreads(0)
     records, size = read_dataset(DataSource(Path(job["data"]), "yolo")).splits["train"], job["size"]
     samples = Samples(records, CACHE_DETAIL * size, cache_bytes=2**32)
     for index in range(len(samples)):
         samples.images[index]
     augment = pipelines(compose("train", ["augment.mosaic.p=1"]).augment)
-    batches = Batches(samples, load_network(Path(job["weights"])).spec, LabelEncoder(0.3), *augment, seed=0)
+    anchors = fit_anchors(input_shapes(records, (size, size), None, True) / size, 9).tolist()
+    spec = describe(ModelConfig("darknet53", size), ["any"], size, anchors)
+    batches = Batches(samples, spec, LabelEncoder(0.3), *augment, seed=0)
     plans = iter(StepSampler(len(samples), job["batch"], SizeSchedule(size, size), 0, lambda _: 0))
     return rate(lambda: batches[next(plans)], job)
 
@@ -135,11 +142,13 @@ def loss_alone(job: dict) -> float:
     corners, sides = torch.rand(2, batch, 300, 2) * size
     truth = PaddedBoxes(torch.cat([0.8 * corners, 0.8 * corners + 4 + 0.15 * sides], 2), torch.zeros(batch, 300).long())
     targets = Targets(truth, truth.boxes[:, :0], LabelEncoder(0.3).positives(truth, spec.scales, size, size))
-    priors, loss = Priors.of(spec.scales, size, size), YoloLoss(LossConfig())
-    logits = torch.randn(batch, len(priors.centres), 5 + len(spec.classes)).mul(0.3).requires_grad_()
+    targets = tree_map(lambda tensor: tensor.to(DEVICE), targets)
+    priors, loss = Priors.of(spec.scales, size, size, DEVICE), YoloLoss(LossConfig())
+    logits = torch.randn(batch, len(priors.centres), 5 + len(spec.classes), device=DEVICE).mul(0.3).requires_grad_()
     return rate(lambda: sum(loss(logits, priors, targets, size * size)).backward(), job)
 
 
 if __name__ == "__main__":
+    torch.backends.cudnn.benchmark = True
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     print(f"\n{globals()[sys.argv[1]](json.loads(sys.argv[2]))}")
