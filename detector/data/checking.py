@@ -38,7 +38,7 @@ def checked_records(sheets: Sequence[Sheet], sizes: np.ndarray, classes: Sequenc
             first = sheets[owners[rows][0]].file
             raise UserError(f"{rows.sum():,} of {len(rows):,} boxes, as in {first}, {cause}")
 
-    tiny = ~fractions & (np.abs(corners) <= 1.5).all(axis=1) & (corners % 1 != 0).any(axis=1)
+    tiny = ~fractions & _look_like_fractions(corners)
     refuse_if(tiny, 0.5, "are fractions of the image, where this format has pixels. Convert them.")
     corners[fractions] *= limits[fractions]
     ordered = np.hstack([np.minimum(corners[:, :2], corners[:, 2:]), np.maximum(corners[:, :2], corners[:, 2:])])
@@ -64,6 +64,17 @@ def checked_records(sheets: Sequence[Sheet], sizes: np.ndarray, classes: Sequenc
         labels[keep],
         ignore[keep],
     )
+
+
+def all_unreadable(sheet: Sheet) -> bool:
+    """Whether an image has boxes, and none that can be read. It then shows objects, and must not be a background."""
+    corners = np.array(sheet.corners).reshape(-1, 4).clip(-1e9, 1e9)
+    unreadable = np.isnan(corners).any(axis=1) | (_look_like_fractions(corners) & (not sheet.fractions))
+    return bool(sheet.names) and bool(unreadable.all())
+
+
+def _look_like_fractions(corners: np.ndarray) -> np.ndarray:
+    return (np.abs(corners) <= 1.5).all(axis=1) & (corners % 1 != 0).any(axis=1)
 
 
 def _repeats(owners: np.ndarray, kinds: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -17,18 +17,23 @@ SLACK = 0.02  # of a side: how far a box may hang over the edge and still fit
 Pair = tuple[Sheet, Header]
 
 
+def in_doubt(sheet: Sheet, header: Header) -> bool:
+    differs = header.orientation != 1 or sheet.size not in (None, header.displayed)
+    return differs and bool(sheet.names) and not sheet.fractions
+
+
 def settle_frames(pairs: Sequence[Pair], problems: Problems) -> list[Pair]:
     """Turn the boxes that were drawn on stored pixels, and leave out the images whose frame cannot be told."""
     rotated: list[Pair] = []
     swapped: list[Pair] = []
     resized: list[Pair] = []
     for sheet, header in pairs:
-        if sheet.fractions or not sheet.names:
+        if not in_doubt(sheet, header):
             continue
         width, height = header.displayed
         if header.orientation != 1 and sheet.size in (None, (width, height), (height, width)):
             rotated.append((sheet, header))
-        elif sheet.size not in (None, (width, height)):
+        else:
             (swapped if sheet.size == (height, width) else resized).append((sheet, header))
     lost = {*_settle_rotated(rotated, problems), *_settle_sizes(swapped, problems), *_settle_sizes(resized, problems)}
     return [pair for pair in pairs if id(pair[0]) not in lost]

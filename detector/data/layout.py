@@ -70,9 +70,11 @@ def include_split(tree: Tree, path: str) -> None:
     if os.path.isdir(path):
         tree.include(path)
     elif not path.lower().endswith(".json"):
-        for written in dict.fromkeys(os.path.dirname(entry) for entry in _entries(path)):
+        folders = [*filter(None, dict.fromkeys(os.path.dirname(entry) for entry in _entries(path)))]
+        at_home = any(Path(written).is_relative_to(tree.root) for written in folders)  # so the set is not a copy
+        for written in folders:
             folder = os.path.normpath(os.path.join(folder_of(path), written))
-            if written and os.path.isdir(folder) and not any(_holds(tree.root, tail) for tail in tails(written)[:-1]):
+            if os.path.isdir(folder) and (at_home or not any(_holds(tree.root, end) for end in tails(written)[:-1])):
                 tree.include(folder)
 
 
@@ -114,7 +116,11 @@ def no_labels(tree: Tree, wanted: str) -> UserError:
 def find_lists(tree: Tree) -> Members:
     """Lists such as train.txt. A VOCdevkit's years are joined, and tested on 2007, whose test labels are public."""
     stems = set(map(stem_of, tree.images))
-    lists = [path for path in tree.files(".txt") if stem_of(path).lower() in SPLITS and stem_of(path) not in stems]
+    lists = [path for path in tree.files(".txt") if stem_of(path).lower() in SPLITS]
+    # Beside a test.jpg, test.txt may be that image's labels.
+    lists = [
+        path for path in lists if stem_of(path) not in stems or (read_text(path).strip() and not yolo.is_yolo(path))
+    ]
     lists = [path for path in lists if name_of(folder_of(path)) not in ("Layout", "Segmentation", "Action")]
     lists = [path for path in lists if name_of(folder_of(path)) == "Main"] or lists
     year = {path: match[1] for path in lists if (match := re.search(r"VOC(\d{4}).ImageSets", path))}
@@ -147,7 +153,7 @@ def images_in(paths: Iterable[str], matcher: Matcher, problems: Problems) -> lis
             if not matches and (row := re.fullmatch(r"(.*\S)\s+-?[01]", entry)):  # VOC's second column
                 [matches] = matcher.match([Reference(row[1], bases)])
             images.append(only_image(matches, problems, path, f"({entry})"))
-    return [image for image in dict.fromkeys(images) if image]
+    return list(dict.fromkeys(matcher.copies.get(image, image) for image in images if image))
 
 
 def split_by_folder(images: Iterable[str], tree: Tree) -> Members:

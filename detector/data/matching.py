@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from filecmp import cmp
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,10 +27,16 @@ class Matcher:
         self.tree = tree
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_place: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
+        self.originals: list[str] = []
+        self.copies: dict[str, str] = {}  # converters leave `images` beside `JPEGImages`, as a copy or a link
         for image in tree.images:
             stem = folded(stem_of(image))
-            self._by_stem[stem].append(image)
-            self._by_place[place_of(folder_of(image))].setdefault(stem, []).append(image)
+            namesakes = self._by_place[place_of(folder_of(image))].setdefault(stem, [])
+            if namesakes and _is_copy(image, namesakes[0]):
+                self.copies[image] = namesakes[0]
+                continue
+            for images in (self.originals, self._by_stem[stem], namesakes):
+                images.append(image)
 
     def match(self, references: Sequence[Reference], taken: Iterable[str] = ()) -> list[list[str]]:
         """The images that each reference could mean: one, if all is well.
@@ -43,6 +50,9 @@ class Matcher:
         claimed = {image for images in found for image in images}.union(taken)
         labelled_places = {place_of(folder_of(image)) for image in claimed}
         settled = {reference.bases for reference, images in zip(references, found, strict=True) if images}
+        # A folder of label files for images that already have theirs holds old labels, or a model's.
+        labelled = {folded(stem_of(image)) for image in claimed}
+        settled |= {bases for name, bases in references if len(bases) == 1 and folded(name) in labelled}
         for reference, images in zip(references, found, strict=True):
             if not images:
                 images += self._elsewhere(reference, claimed, labelled_places, reference.bases in settled)
@@ -51,6 +61,8 @@ class Matcher:
     def _in_place(self, reference: Reference) -> list[str]:
         written, _, name = reference.name.replace("\\", "/").rpartition("/")
         stems = _stems(name)
+        if written and reference.name in self._by_place.get(place_of(written), {}).get(stems[-1], ()):  # its very path
+            return [reference.name]
         for folder, place in _readings(written, reference.bases):
             if place not in self._by_place:
                 continue
@@ -87,6 +99,15 @@ def only_image(images: list[str], problems: Problems, file: str, detail: str = "
         return images[0]
     problems.add("Entry skipped: several images have its name" if images else "Image not found", file, detail)
     return None
+
+
+def _is_copy(image: str, other: str) -> bool:
+    return (
+        name_of(image) == name_of(other)
+        and os.path.isfile(image)
+        and os.path.isfile(other)
+        and cmp(image, other, False)
+    )
 
 
 def _stems(name: str) -> tuple[str, ...]:

@@ -4,16 +4,15 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from math import isnan
 
 import numpy as np
 
 from detector.console import say, warn
-from detector.data.checking import checked_records
+from detector.data.checking import all_unreadable, checked_records
 from detector.data.download import download_voc
 from detector.data.formats.sheet import Sheet
 from detector.data.formats.yolo_config import given_names
-from detector.data.frames import settle_frames
+from detector.data.frames import in_doubt, settle_frames
 from detector.data.images import Header, UnreadableImageError, read_header
 from detector.data.layout import Labelling, Members, detect_format, open_tree
 from detector.data.manifests import read_coco
@@ -46,13 +45,15 @@ def read_with_problems(source: DataSource, only: Collection[str] | None = None) 
     labelling = READERS[format_](tree, given, source, partial(_needed, only=only), problems)
     splits, unlabelled = _without_unlabelled(labelling.splits, format_, source, problems)
     pairs = _with_headers(list({id(sheet): sheet for sheets in splits.values() for sheet in sheets}.values()), problems)
-    if not pairs:
+    if len(splits) < len(labelling.members) and any(in_doubt(*pair) for pair in pairs):
+        return read_with_problems(source)  # the other splits have a say in how these were labelled
+    if not (pairs := settle_frames(pairs, problems)):
         raise problems.refusal(f"{tree.root} holds no labelled image that can be read.")
     sheets = [sheet for sheet, _ in pairs]
     classes = _classes(labelling, sheets, source)
     records = checked_records(sheets, np.array([header.displayed for _, header in pairs]), classes, problems)
-    # An image none of whose boxes could be read shows objects, so it must not become a background.
-    rows = {id(sheet): row for row, sheet in enumerate(sheets) if not _all_unreadable(sheet)}
+    counts = np.diff(records.starts).tolist()
+    rows = {id(sheet): row for row, sheet in enumerate(sheets) if counts[row] or not all_unreadable(sheet)}
     taken = {split: [rows[id(sheet)] for sheet in splits[split] if id(sheet) in rows] for split in splits}
     _check_losses(labelling, taken, unlabelled, problems)
     if not classes:
@@ -101,7 +102,7 @@ def _with_headers(sheets: list[Sheet], problems: Problems) -> list[tuple[Sheet, 
             pairs.append((sheet, read_header(sheet.image)))
         except UnreadableImageError as error:
             problems.add(f"Image skipped: {error.cause}", sheet.image)
-    return settle_frames(pairs, problems)
+    return pairs
 
 
 def _classes(labelling: Labelling, sheets: list[Sheet], source: DataSource) -> list[str]:
@@ -112,10 +113,6 @@ def _classes(labelling: Labelling, sheets: list[Sheet], source: DataSource) -> l
     for name in sorted(used.keys() - classes):
         raise UserError(f"{used[name]} has the class {name}, which data.names lacks. Add it there.")
     return classes
-
-
-def _all_unreadable(sheet: Sheet) -> bool:
-    return bool(sheet.names) and all(map(isnan, sheet.corners))
 
 
 def _check_losses(labelling: Labelling, taken: dict[str, list[int]], unlabelled: set[str], problems: Problems) -> None:

@@ -26,6 +26,8 @@ from detector.data.source import DataSource
 from detector.data.tree import SPLITS, Tree, folder_of, name_of, place_of, stem_of
 from detector.errors import UserError
 
+NAMING = ("data.yaml", "classes.txt")  # the files that are looked for beyond those that were listed
+
 
 def read_voc(tree: Tree, given: Members, source: DataSource, select: Select, problems: Problems) -> Labelling:
     matcher, files = Matcher(tree), tree.files(".xml")
@@ -61,12 +63,17 @@ def read_yolo(tree: Tree, given: Members, source: DataSource, select: Select, pr
     stated = yolo_config.given_names(source.names) if source.names else config and _configured_names(config, tree)
     folders = sorted({folder_of(file) for file in labels.values() if file})
     names = dict.fromkeys(folders, stated) if stated else _names_by_folder(folders, {*labels.values()}, tree)
-    keypoints = bool(config and config.keypoints)
+    above = [] if config else _names_above(tree)
+    configs = dict.fromkeys(folders, _as_config(above[0]) if above else config)
+    for folder in {folder_of(labels.get(image, "")) for split in given for image in members[split]} - {""}:
+        if not source.names and (own := _foreign_names(folder, tree)):
+            names[folder], configs[folder] = yolo_config.read_names(own), _as_config(own)
+    posed = {folder for folder, own_config in configs.items() if own_config and own_config.keypoints}
     splits = _sheets(
         members,
         select(members),
         labels,
-        lambda image, file: yolo.read_sheet(image, file, names[folder_of(file)], keypoints, problems),
+        lambda image, file: yolo.read_sheet(image, file, names[folder_of(file)], folder_of(file) in posed, problems),
     )
     if yolo.NUMBERED in names.values():
         say("No class names were found, so the classes are numbered. Name them with data.names=FILE.")
@@ -107,7 +114,7 @@ def _members(
         # A folder in which nothing is labelled holds previews or work to come, unless it is named as a split.
         folders = {*map(folder_of, labels)}
         everything = source.unlabelled == "background"
-        images = [i for i in tree.images if everything or folder_of(i) in folders or tree.split_of(folder_of(i))]
+        images = [i for i in matcher.originals if everything or folder_of(i) in folders or tree.split_of(folder_of(i))]
         members = split_by_folder(images, tree)
     if described and not {*described, *given} & {"train", "trainval"}:  # only the images to keep apart are listed
         listed = {image for images in members.values() for image in images}
@@ -134,6 +141,7 @@ def _config(tree: Tree, source: DataSource) -> Config | None:
     if source.root and source.root.is_file():
         return yolo_config.read_config(os.path.abspath(source.root))
     files = list(filter(yolo_config.is_config, tree.files(*CONFIG_SUFFIXES)))
+    files = [file for file in files if Path(file).is_relative_to(tree.root)]
     top = min((file.count(os.sep) for file in files), default=0)
     files = [file for file in files if file.count(os.sep) == top]
     files = [file for file in files if stem_of(file) in ("data", "dataset")] or files
@@ -154,8 +162,19 @@ def _locate(written: str, config: Config, tree: Tree) -> str | None:
     guessed = [os.path.join(base, tail) for tail in shorter for base in bases]
     # A shortened path must still name the split: a missing val/images is not the images folder of the whole set.
     guessed = [path for path in guessed if tree.split_of(path) or not SPLITS.keys() & {*place_of(written)[-1:]}]
-    order = [*nearby, *guessed, *literal] if os.path.isabs(written) else [*nearby, *literal, *guessed]
-    return next((os.path.normpath(path) for path in order if os.path.exists(path)), None)
+    order = [*nearby, *guessed, *literal] if _moved_with(config, written) else [*nearby, *literal, *guessed]
+    found = next((os.path.normpath(path) for path in order if os.path.exists(path)), None)
+    if found and os.path.exists(literal[0]) and not os.path.samefile(found, literal[0]):
+        say(f"{config.file} seems to be part of a copy, so {found} is read in place of {literal[0]}.")
+    return found
+
+
+def _moved_with(config: Config, written: str) -> bool:
+    """Whether an absolute path lay in the config's own set, which is where its first training images did."""
+    first = config.splits.get("train", [written])[0].replace("\\", "/")
+    ends = (tail for tail in tails(first)[:-1] if os.path.exists(os.path.join(folder_of(config.file), tail)))
+    former_home = first.rstrip("/").removesuffix(next(ends, "").replace(os.sep, "/"))
+    return os.path.isabs(written) and os.path.isabs(first) and written.startswith(former_home)
 
 
 def _configured_splits(config: Config, tree: Tree, given: Members, problems: Problems) -> Members:
@@ -198,8 +217,19 @@ def _names_by_folder(folders: list[str], label_files: set[str], tree: Tree) -> d
 def _names_above(tree: Tree) -> list[str]:
     """A file of names that was not listed, because the root is one split of a set or only splits were given."""
     above = Path(tree.root).parents[:2] if SPLITS.keys() & place_of(tree.root)[-1:] else ()
-    files = [str(parent / name) for parent in (Path(tree.root), *above) for name in ("data.yaml", "classes.txt")]
+    files = [str(parent / name) for parent in (Path(tree.root), *above) for name in NAMING]
     return [file for file in files if os.path.isfile(file) and file not in tree.files(".yaml")][:1]
+
+
+def _foreign_names(folder: str, tree: Tree) -> str | None:
+    """The file that names the classes of a split from another set, which may number them in another order."""
+    homes = [Path(folder), *Path(folder).parents[:2]] if not Path(folder).is_relative_to(tree.root) else []
+    files = (home / name for home in homes if not Path(tree.root).is_relative_to(home) for name in NAMING)
+    return next((str(file) for file in files if file.is_file()), None)
+
+
+def _as_config(file: str) -> Config | None:
+    return yolo_config.read_config(file) if file.endswith(CONFIG_SUFFIXES) else None
 
 
 def _nearest_names(folder: str, lists: list[str]) -> list[str]:

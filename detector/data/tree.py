@@ -41,7 +41,7 @@ class Tree:
             return
         self._walk(folder, ())
         parts = Path(folder).parts
-        for at in range(max(len(parts) - 2, 0), len(parts)):
+        for at in range(1, len(parts)):
             if parts[at].lower() in ("images", "jpegimages"):
                 for twin in ("labels", "annotations", "Annotations"):
                     self._walk(os.path.join(*parts[:at], twin, *parts[at + 1 :]), ())

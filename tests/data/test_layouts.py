@@ -63,6 +63,13 @@ LAYOUTS = {
     "yolo lists": yolo_files("abcd", "images/", "labels/")
     | {"t.txt": "./images/a.jpg\r\nD:\\x\\images\\b.JPG", "v.txt": "c.jpg"}
     | {"data.yaml": "train: t.txt\nval: v.txt\nnames: [cat]"},
+    "yolo with old labels": ULTRALYTICS | NAMES | {"old/a.txt": "0 .5 .5 1 1"},
+    "yolo with a copy of its images": yolo_files(["train/a", "train/b", "val/c"], "images/", "labels/")
+    | images("JPEGImages/", ["train/a", "train/b", "val/c"])
+    | NAMES,
+    "yolo with a copy and a config": ULTRALYTICS
+    | images("JPEGImages/", ["train/a", "train/b", "val/c"])
+    | {"data.yaml": "train: images/train\nval: images/val\nnames: [cat]"},
     "darknet": yolo_files("ab", "obj_train_data/", "obj_train_data/")
     | yolo_files("c", "obj_valid_data/", "obj_valid_data/")
     | {"train.txt": "data/obj_train_data/a.jpg\ndata/obj_train_data/b.jpg", "test.txt": "data/obj_valid_data/c.jpg"}
@@ -233,3 +240,51 @@ def test_only_skips_splits_but_keeps_the_classes(tmp_path):
 def test_a_folder_that_is_no_data_set_says_why(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, files)
+
+
+@pytest.mark.parametrize("train", ["[{a}/train/images, {b}/train/images]", "all.txt"])
+def test_absolute_paths_into_another_set_are_followed(tmp_path, train):
+    a, b = write(tmp_path / "a", ROBOFLOW), write(tmp_path / "b", yolo_files("az", "train/images/", "train/labels/"))
+    listed = [a / "train/images/a.jpg", a / "train/images/b.jpg", b / "train/images/a.jpg", b / "train/images/z.jpg"]
+    files = {"data.yaml": f"train: {train.format(a=a, b=b)}\nnames: [cat]", "all.txt": "\n".join(map(str, listed))}
+    records = read(a, files).splits["train"]
+    assert [(record.path, len(record.boxes)) for record in records] == [(path, 1) for path in listed]
+
+
+def test_a_copied_set_reads_its_own_images_and_says_so(tmp_path, capsys):
+    files = ROBOFLOW | {"data.yaml": f"train: {tmp_path}/old/train/images\nnames: [cat]"}
+    write(tmp_path / "old", files)
+    assert read(tmp_path / "new", files).splits["train"][0].path == tmp_path / "new/train/images/a.jpg"
+    assert "in place of" in capsys.readouterr().out
+
+
+def test_a_picture_named_like_a_split_does_not_hide_its_list(tmp_path):
+    files = voc_files("1234567", "JPEGImages/", "Annotations/") | {"demo/test.jpg": None}
+    assert stems_of(read(tmp_path, files | {"ImageSets/Main/test.txt": "1\n2\n3\n4\n5"})) == {
+        "train": "67",
+        "test": "12345",
+    }
+
+
+def test_labels_are_found_for_images_deep_in_a_set_elsewhere(tmp_path):
+    write(tmp_path / "set", yolo_files(["day/a", "day/b", "extra/night/c"], "images/", "labels/"))
+    config = f"path: {tmp_path / 'set'}\ntrain: [images/day, images/extra/night]\nnames: [cat]"
+    assert boxes_of(read(tmp_path / "project", {"data.yaml": config})) == dict.fromkeys("abc", CAT)
+
+
+@pytest.mark.parametrize(("shape", "points"), [("kpt_shape: [2, 2]", ".2 .2 .25 .25"), ("", "0 0 0 0 0 0")])
+def test_keypoints_are_no_polygon_in_a_split_read_alone(tmp_path, shape, points):
+    write(tmp_path, ROBOFLOW | {"data.yaml": f"names: [cat]\n{shape}", "valid/labels/c.txt": f"{ROW[:-1]} {points}"})
+    assert boxes_of(read_dataset(DataSource(tmp_path / "valid"))) == {"c": CAT}
+
+
+@pytest.mark.parametrize("test", ["field", "field/images"])
+def test_a_split_from_another_set_is_named_by_its_own_config(tmp_path, test):
+    write(tmp_path / "field", yolo_files("z", "images/", "labels/") | {"data.yaml": "names: [dog, cat]"})
+    found = boxes_of(read(tmp_path / "sets/pets", ROBOFLOW | {"data.yaml": "names: [cat, dog]"}, test=tmp_path / test))
+    assert (found["a"][0][0], found["z"][0][0]) == ("cat", "dog")
+
+
+def test_a_folder_of_old_labels_gives_a_background_no_boxes(tmp_path):
+    files = yolo_files("ab", "images/", "labels/") | NAMES | {"images/x.jpg": None, "old/a.txt": ROW, "old/x.txt": ROW}
+    assert boxes_of(read(tmp_path, files))["x"] == []

@@ -2,8 +2,10 @@
 
 import pytest
 
+from detector.data.reading import read_dataset
+from detector.data.source import DataSource
 from detector.errors import UserError
-from tests.data.sets import CAT, boxes_of, coco, picture, read, stems_of, voc_files, xml, yolo_files
+from tests.data.sets import CAT, boxes_of, coco, picture, read, stems_of, voc_files, write, xml, yolo_files
 
 NAMES = {"classes.txt": "cat"}
 ONE_BARE = {
@@ -110,6 +112,22 @@ def test_the_frame_of_a_rotated_photo_follows_the_evidence(tmp_path, size, writt
 def test_an_upside_down_photo_follows_the_rest_of_its_set(tmp_path):
     files = {"a.jpg": ROTATED, "a.xml": xml([WIDE]), "b.jpg": picture(orientation=3), "b.xml": xml()}
     assert boxes_of(read(tmp_path, files))["b"] == [("cat", 50, 25, 90, 45)]
+
+
+def test_a_split_read_alone_follows_the_rest_of_its_set(tmp_path):
+    files = {
+        "train/a.jpg": ROTATED,
+        "train/a.xml": xml([WIDE]),
+        "test/b.jpg": picture(orientation=3),
+        "test/b.xml": xml(),
+    }
+    assert boxes_of(read_dataset(DataSource(write(tmp_path, files)), only={"test"}))["b"] == [("cat", 50, 25, 90, 45)]
+
+
+def test_an_image_whose_only_box_is_in_fractions_is_no_background(tmp_path):
+    assert stems_of(read(tmp_path, voc_files("abc") | {"c.xml": xml([("cat", -0.9, -0.9, 0.5, 0.5)])})) == {
+        "train": "ab"
+    }
 
 
 def test_yolo_fractions_are_of_the_displayed_image(tmp_path):

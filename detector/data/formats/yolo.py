@@ -13,7 +13,7 @@ NUMBERED = tuple(map(str, range(10_000)))  # the classes of a set that has no na
 
 
 def is_yolo(path: str) -> bool:
-    return bool(re.match(rb"\W*\d[\d.eE+-]*([\s,;]+[\d.,eE+-]+){4}", head_of(path, 256)))
+    return bool(re.match(rb"\W*\d[\d.eE+-]*([ \t,;]+[\d.,eE+-]+){4}", head_of(path, 256)))
 
 
 def read_sheet(image: str, path: str, names: Sequence[str], keypoints: bool, problems: Problems) -> Sheet | None:
@@ -57,9 +57,9 @@ def _numbers(row: str) -> list[float]:
 
 
 def _has_visibility_flags(values: list[float]) -> bool:
-    """Whether a box is followed by keypoints `x y visibility`. No polygon has a coordinate of 2."""
+    """Whether a box is followed by keypoints `x y visibility`. No polygon has a 2, or ends in nothing but 0."""
     flags = values[7::3]
-    return len(values) % 3 == 2 and 2 in flags and {*flags} <= {0, 1, 2}
+    return len(values) % 3 == 2 and (2 in flags or not any(values[5:])) and {*flags} <= {0, 1, 2}
 
 
 def _joined(values: list[float]) -> bool:
