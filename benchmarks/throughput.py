@@ -102,7 +102,7 @@ def main() -> None:
             for name, (rate, memory) in parts[PARTS.index(part)]:
                 cells.append((name, f"{rate:.2f}", f"{memory:.0f}"))
                 print(*cells[-1], file=sys.stderr)
-    print_table(("", "Images a second", "Peak MB"), cells)
+    print_table(("", "Images a second", "Peak MB of RAM"), cells)
 
 
 if __name__ == "__main__":

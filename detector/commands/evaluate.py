@@ -83,7 +83,8 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
 
     settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
     alone = {"devices": 1} if cfg.device else {}
-    trainer = make_trainer({"precision": "32-true"} | plain(cfg.trainer) | alone)  # only its ranks and devices are used
+    # Only its ranks and devices are used.
+    trainer = make_trainer({"precision": "32-true", "benchmark": False} | plain(cfg.trainer) | alone)
     ranks = join_ranks(trainer)
     out = ranks.on_first(lambda: new_folder(options.out, "evaluate"))
     own_device = not cfg.device and (ranks.count > 1 or cfg.trainer.accelerator != "auto")
@@ -107,7 +108,7 @@ def _history(weights: Path) -> list[dict[str, float]]:
 
     if weights.name not in (BEST, LAST) or not (last := weights.with_name(LAST)).is_file():
         return []
-    return read_checkpoint(last).get("training", {}).get("history", [])
+    return read_checkpoint(last, lazily=True).get("training", {}).get("history", [])
 
 
 def _relabelled(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:

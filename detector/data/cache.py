@@ -1,22 +1,20 @@
 """Decoded training images, kept in one bounded block of memory that all loader workers share."""
 
-import shutil
-import sys
-
 import numpy as np
 import torch
 
 from detector.data.images import read_image
 from detector.data.records import Records
 from detector.data.resizing import resize
+from detector.hardware import shared_memory
 
 
 class ImageCache:
     """Image `n`, shrunk by `zooms[n]`. The first images that fit in `budget` bytes are decoded only once."""
 
     def __init__(self, records: Records, zooms: np.ndarray, budget: int, shared: bool) -> None:
-        if shared and sys.platform == "linux":  # containers give /dev/shm little room, and batches pass through it
-            budget = min(budget, shutil.disk_usage("/dev/shm").free // 4)
+        if shared:  # batches pass through it too
+            budget = min(budget, shared_memory() // 4)
         self.paths = records.paths
         self.sizes = (records.sizes * zooms.clip(max=1)[:, None]).round().astype(int).clip(min=1)
         ends = np.cumsum(3 * self.sizes.prod(axis=1))

@@ -33,6 +33,10 @@ class SizeSchedule:
     grow_from: float = 1.0
     calm_share: float = 0.0
 
+    @property
+    def varies(self) -> bool:
+        return self.scales != (1, 1) or self.grow_from < 1
+
     def is_calm(self, progress: float) -> bool:
         return self.calm_share > 0 and progress >= 1 - self.calm_share
 

@@ -26,11 +26,12 @@ def save_checkpoint(path: Path, network: Network, training: dict[str, Any] | Non
         file.write(buffer.getbuffer())
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, lazily: bool = False) -> dict[str, Any]:
+    """`lazily` leaves the tensors in the file, for a reader who wants only the rest."""
     if not path.is_file():
         raise UserError(f"There is no file {path}. A run's folder holds its model as best.ckpt.")
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
         raise UserError(f"{path} is damaged, or is not a checkpoint that `detector train` wrote.") from error
     if not isinstance(content, dict) or not isinstance(version := content.get("format_version"), int):

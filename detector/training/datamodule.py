@@ -1,5 +1,6 @@
 """The loaders."""
 
+import gc
 import signal
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from detector.data.batches import Batches
 from detector.data.framing import seen_sizes
 from detector.data.records import Records
 from detector.data.sampler import SizeSchedule, StepSampler
-from detector.hardware import cores
+from detector.hardware import cores, shared_memory
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 Scale = Annotated[float, Meta(gt=0, le=4)]
@@ -54,6 +55,11 @@ class LoaderConfig:
         return own // 8 if device_type == "cpu" else min(max(own - 1, 1), 12)
 
 
+def workers_that_fit(batch_bytes: int, local_ranks: int) -> int:
+    """Each keeps two batches ready in shared memory, and two more are on their way. One that finds no room dies."""
+    return max(shared_memory() // local_ranks // batch_bytes // 2 - 1, 0)
+
+
 class DetectionData(LightningDataModule):
     def __init__(self, batches: Batches, sampler: StepSampler, val: Records, workers: int) -> None:
         super().__init__()
@@ -81,6 +87,7 @@ class DetectionData(LightningDataModule):
 
 
 def _start_worker(_: int) -> None:
+    gc.freeze()  # a forked process must not free the GPU tensors that it inherits
     cv2.setNumThreads(0)
     for number in STOP_SIGNALS:  # these reach the whole group, and the run must live to save itself
         signal.signal(number, signal.SIG_IGN)

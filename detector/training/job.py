@@ -10,7 +10,6 @@ from typing import Any
 import psutil
 import torch
 from lightning.pytorch import Trainer
-from torch.utils._triton import has_triton
 
 from detector.assign.positives import Assigner
 from detector.console import say
@@ -26,7 +25,8 @@ from detector.loss import YoloLoss
 from detector.model.checkpoint import load_network
 from detector.model.network import Network
 from detector.training.checkpoints import Checkpoints
-from detector.training.datamodule import DetectionData, LoaderConfig
+from detector.training.compiling import can_compile_for_gpu, compiled
+from detector.training.datamodule import DetectionData, LoaderConfig, workers_that_fit
 from detector.training.logs import Logs
 from detector.training.memory import free_memory, images_that_fit
 from detector.training.module import DetectorModule, StepSettings
@@ -76,6 +76,8 @@ class Job:
                     "Out of memory; any checkpoint saved before is intact. Split each batch further with:\n"
                     f"  {resume_command} trainer.accumulate_grad_batches={2 * data.batches.pieces}"
                 ) from error
+            finally:
+                torch.backends.cudnn.benchmark = False  # whatever runs next sees pictures of too many shapes
             checkpoints.save_last()
         if not ranks.is_first:
             return None
@@ -84,10 +86,10 @@ class Job:
     def assemble(self, trainer: Trainer, ranks: Ranks) -> tuple[DetectorModule, DetectionData]:
         recipe, limits, spec, device = self.recipe, self.limits, self.network.spec, trainer.strategy.root_device
         sizes = self.loader.size_schedule(spec, self.train)
-        workers = self.loader.workers_for(device.type, trainer.num_devices)
         cache_bytes = int(
             min(self.loader.cache_gb * 2**30, psutil.virtual_memory().available / 4 / trainer.num_devices)
         )
+        workers = self.loader.workers_for(device.type, trainer.num_devices)
         samples = Samples(self.train, CACHE_DETAIL * max(sizes.largest()), spec.tile, cache_bytes, shared=workers > 0)
         batch_size = recipe.batch_size_for(len(samples), ranks.count)
         if batch_size < ranks.count:
@@ -102,6 +104,8 @@ class Job:
         module = DetectorModule(self.network, self.loss, self.optim, clock, ranks, self.val, settings)
 
         share = math.ceil(batch_size / ranks.count)
+        if self.loader.workers is None:
+            workers = min(workers, workers_that_fit(3 * share * math.prod(sizes.largest()), trainer.num_devices))
         free = free_memory(device, trainer.num_devices)
         fit = images_that_fit(module.network, math.prod(sizes.largest()), autocast_dtype(trainer), free)
         # Equal on all ranks, and no more than the smallest share: SyncBatchNorm pairs up their forward passes.
@@ -112,10 +116,8 @@ class Job:
 
         batches = Batches(samples, spec, self.assigner, *self.pipelines, recipe.seed, pieces)
         sampler = StepSampler(len(samples), batch_size, sizes, recipe.seed, clock.progress, 0, ranks.rank, ranks.count)
-        if recipe.compile or (
-            recipe.compile is None and device.type == "cuda" and self._worth_compiling(module, batch_size)
-        ):
-            module.network.compile()  # the second size compiles a graph for all sizes, so the cache never overflows
+        if self._worth_compiling(module, device, batch_size) if recipe.compile is None else recipe.compile:
+            module.compiled = compiled(module.network, many_sizes=sizes.varies)
         return module, DetectionData(batches, sampler, self.val, workers)
 
     def _share_batch_statistics(self, module: DetectorModule, images_at_once: int) -> None:
@@ -125,9 +127,11 @@ class Job:
         if module.ranks.count > 1 and (images_at_once < SYNC_BATCHNORM_BELOW if wanted is None else wanted):
             module.network = convert_sync_batchnorm(module.network)
 
-    def _worth_compiling(self, module: DetectorModule, batch_size: int) -> bool:
+    def _worth_compiling(self, module: DetectorModule, device: torch.device, batch_size: int) -> bool:
         images = (module.clock.total_steps or 0) * batch_size
-        return has_triton() and (images >= COMPILE_FROM_IMAGES or (self.recipe.minutes or 0) >= COMPILE_FROM_MINUTES)
+        is_long = images >= COMPILE_FROM_IMAGES or (self.recipe.minutes or 0) >= COMPILE_FROM_MINUTES
+        synced = any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in module.network.modules())  # breaks graphs
+        return device.type == "cuda" and is_long and not synced and can_compile_for_gpu()
 
     def _announce(self, trainer: Trainer, module: DetectorModule, data: DetectionData) -> None:
         clock, sampler, pieces = module.clock, data.sampler, data.batches.pieces

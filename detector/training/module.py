@@ -1,6 +1,7 @@
 """One training step, and one validation."""
 
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class DetectorModule(LightningModule):
             if isinstance(norm, nn.BatchNorm2d) and _is_frozen(norm):  # one that could not be folded
                 norm.eval()
         self.average = Average(network, optim.ema_share)
+        self.compiled: Callable[[Tensor], Tensor] | None = None  # `network`, if the job compiles it
         self.signal = 0  # the number of a signal that asks this rank to stop
         self.stop_signal = 0  # the same, once all ranks know of it
         self.validation: Validation | None = None  # the latest; only the first rank has it
@@ -70,7 +72,7 @@ class DetectorModule(LightningModule):
         dtype = torch.bfloat16 if autocast_dtype(self.trainer) == torch.bfloat16 else torch.float32
         return make_optimizers(self.network, self.backbone, self.optim, dtype)
 
-    def training_step(self, batch: Batch | UserError, _: int) -> dict[str, Any]:
+    def training_step(self, batch: Batch | UserError, index: int) -> dict[str, Any]:
         if isinstance(batch, UserError):
             raise batch
         clock, ranks = self.clock, self.ranks
@@ -88,6 +90,8 @@ class DetectorModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             self._descend()
 
+        if index == 0:  # starting workers, choosing kernels and compiling are start-up, which the clock leaves out
+            clock.start()
         clock.step += 1
         clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
         self.stop_signal = round(signals / max(signalled, 1))
@@ -103,11 +107,13 @@ class DetectorModule(LightningModule):
         """Returns the neck's."""
         when = self.clock.step, self.clock.progress()
         rate, factor = self.optim.rate(*when), self.optim.backbone_factor(*when)
+        # A waiting backbone needs no backward pass. But DDP and a compiled graph want the same gradients at every step.
+        may_skip = not (self.compiled or isinstance(self.trainer.strategy, DDPStrategy))
         for group in (group for optimizer in self.trainer.optimizers for group in optimizer.param_groups):
             group["lr"] = rate * factor if group["backbone"] else rate
-            if group["backbone"] and self.ranks.count == 1:  # DDP wants the same gradients at every step
+            if group["backbone"] and may_skip:
                 for parameter in group["params"]:
-                    parameter.requires_grad_(factor > 0)  # a waiting backbone needs no backward pass
+                    parameter.requires_grad_(factor > 0)
         return rate
 
     def _descend(self) -> None:
@@ -116,6 +122,9 @@ class DetectorModule(LightningModule):
         if self.settings.clip:
             for optimizer in self.trainer.optimizers:
                 scaler.unscale_(optimizer)
+            for parameter in self.network.parameters() if scaler.is_enabled() else ():
+                if parameter.grad is not None:  # one optimiser's overflow must not reach the other through the norm
+                    parameter.grad.nan_to_num_(0, 0, 0)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip)
         for optimizer in self.trainer.optimizers:
             scaler.step(optimizer)
@@ -125,7 +134,7 @@ class DetectorModule(LightningModule):
     def _loss(self, piece: Piece) -> Tensor:
         """[3] box, objectness and class terms, summed over the piece."""
         _, height, width, _ = piece.images.shape
-        logits = self.network(piece.images)
+        logits = (self.compiled or self.network)(piece.images)
         priors = cached_priors(self.network.spec.scales, height, width, self.device)
         with torch.autocast(self.device.type, enabled=False):
             return torch.stack(self.loss(logits, priors, piece.targets, height * width))

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -119,6 +120,25 @@ def test_minutes_end_a_run_and_a_resumed_run_has_only_the_rest(quick, tmp_path):
     with at_step(5, pass_an_hour):
         train(f"resume={tmp_path}")
     assert read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"] == 6
+
+
+def test_a_slow_first_step_is_start_up(quick, tmp_path):
+    with at_step(0, lambda module: setattr(module.clock, "_origin", module.clock._origin - 3600)):
+        train(*quick, "minutes=10", "trainer.max_steps=3", f"out={tmp_path}")
+    assert read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"] == 3
+
+
+def test_one_compiled_graph_serves_every_size_and_a_backbone_that_thaws(quick, tmp_path):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    growing = ["data.grow_from=0.5", "size=160", "optim.thaw_steps=2", "trainer.max_steps=8"]
+    with patch("torch.compile", partial(torch.compile, backend=backend)):
+        train(*quick, *growing, "compile=true", f"out={tmp_path}")
+    assert len(graphs) == 1
 
 
 def ruin(module):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from detector.training.clock import Clock
+from detector.training.datamodule import workers_that_fit
 from detector.training.optim import Average
 from detector.training.trainer import make_trainer
 
@@ -32,3 +33,9 @@ def test_apples_gpu_is_chosen_where_there_is_one():
         signature.return_value.parameters = {"accelerator": None, "precision": None}
         make_trainer({"accelerator": "auto", "precision": "auto"})
     assert trainer.call_args.kwargs | {"accelerator": "mps", "precision": "32-true"} == trainer.call_args.kwargs
+
+
+@pytest.mark.parametrize(("megabytes", "workers"), [(64, 6), (8, 0), (4096, 492)])
+def test_workers_batches_fit_into_shared_memory(megabytes, workers):
+    with patch("detector.training.datamodule.shared_memory", return_value=megabytes * 10**6):
+        assert workers_that_fit(8 * 416 * 416 * 3, local_ranks=1) == workers

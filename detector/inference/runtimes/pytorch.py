@@ -63,6 +63,7 @@ class CudaGraphRuntime(TorchRuntime):
         self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
         self.seen: set[torch.Size] = set()
         self.pool = torch.cuda.graph_pool_handle()  # safe to share: one graph runs at a time, and its output is copied
+        self.stream = torch.cuda.Stream(self.device)  # graphs share a pool only if they are recorded on one stream
         self.lock = Lock()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -79,13 +80,12 @@ class CudaGraphRuntime(TorchRuntime):
             return outputs.clone()
 
     def _record(self, inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor]:
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_RUNS):
                 super().forward(inputs)
-        torch.cuda.current_stream().wait_stream(side)
+        torch.cuda.current_stream().wait_stream(self.stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self.pool, stream=side, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, pool=self.pool, stream=self.stream, capture_error_mode="thread_local"):
             outputs = super().forward(inputs)
         return graph, inputs, outputs

@@ -1,0 +1,69 @@
+"""What only an NVIDIA GPU can show. Every other test keeps to the CPU."""
+
+import signal
+
+import pytest
+import torch
+
+from detector import Detector, train
+from detector.commands.main import main
+from detector.data.shapes import write_shapes
+from detector.model.checkpoint import read_checkpoint, save_checkpoint
+from detector.training.module import DetectorModule
+from tests.inference.models import assert_same, photo, small_network
+from tests.training.test_runs import PLAIN, at_step, interrupt, metrics
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def on_gpu(quick, tmp_path):
+    return [*quick, "trainer.accelerator=auto", "trainer.precision=auto", "data.workers=2", f"out={tmp_path / 'run'}"]
+
+
+@pytest.mark.parametrize(
+    "choice", ["compile=false", "compile=true", "trainer.precision=16-mixed", "trainer.strategy=ddp"]
+)
+def test_a_few_images_are_overfitted_and_score_the_same_on_the_cpu(on_gpu, tmp_path, choice):
+    write_shapes(tmp_path / "few", {"train": 6}, side=96)
+    few = [f"data.root={tmp_path / 'few'}", "data.val_share=0"]
+    train(*on_gpu, *few, *PLAIN, choice, "epochs=200", "optim.thaw_steps=3", "optim.lr=5e-3")
+    assert metrics(tmp_path / "run")["map_50"] > 0.95
+    for device in ("cpu", "cuda"):
+        options = [f"weights={tmp_path / 'run'}", "split=train", "runtime=torch", f"device={device}"]
+        main(["evaluate", *few, *options, f"out={tmp_path / device}"])
+    assert metrics(tmp_path / "cuda")["map"] == pytest.approx(metrics(tmp_path / "cpu")["map"], abs=0.03)
+
+
+@pytest.mark.parametrize("precision", ["auto", "16-mixed"])
+def test_a_step_never_waits_for_the_gpu(on_gpu, monkeypatch, precision):
+    original, checked = DetectorModule.training_step, []
+
+    def training_step(self, batch, index):
+        torch.cuda.set_sync_debug_mode("error" if index > 1 else "default")  # the first makes the priors
+        try:
+            checked.append(batch.pieces[0].images.is_cuda)
+            return original(self, batch, index)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(DetectorModule, "training_step", training_step)
+    train(*on_gpu, "trainer.max_steps=10", "data.multi_scale=false", f"trainer.precision={precision}")
+    assert checked == [True] * 10
+
+
+@pytest.mark.parametrize("then", ["cuda", "cpu"])
+def test_a_run_that_is_stopped_on_the_gpu_carries_on_anywhere(on_gpu, tmp_path, then):
+    with at_step(4, interrupt), pytest.raises(SystemExit, match=str(128 + signal.SIGINT)):
+        train(*on_gpu, "trainer.max_steps=10")
+    train(f"resume={tmp_path / 'run'}", f"trainer.accelerator={then}")
+    assert read_checkpoint(tmp_path / "run/last.ckpt")["training"]["clock"]["step"] == 10
+
+
+def test_replayed_graphs_find_what_the_cpu_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    save_checkpoint(file := tmp_path / "best.ckpt", small_network())
+    cpu, gpu = (Detector.load(file, device=device, runtime="torch", precision="fp32") for device in ("cpu", "cuda"))
+    for index in range(4):  # the second sight of a shape records it, and the third replays
+        for picture in (photo(index=index), photo(90, 200, index)):
+            assert_same(gpu.predict([picture]), cpu.predict([picture]))
