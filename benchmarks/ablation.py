@@ -58,6 +58,7 @@ VARIANTS = {
     "ignore mask: per layer": PerLayer,
     **{f"box loss: {name}": [f"loss.box={name}"] for name in ("diou", "giou", "iou", "mse")},
     **{f"assigner: {name}": [f"assigner={name}"] for name in ("yolo", "max_iou")},
+    "no box voting": ["model.voting=false"],
     "no crop": ["augment.crop.p=0"],
     "mixup": ["augment.mixup.p=0.5"],
 }

@@ -7,4 +7,5 @@ taper: true # halve the width at each finer scale
 depth: 5 # convolutions before each head: 1, 3 or 5
 spp: false
 scale_x_y: 2.0 # cells that a predicted centre can range over; 1 is the original decoding
+voting: false # a box that NMS keeps moves to the mean of the predictions around it, which Darknet and OpenCV do not do
 anchors: null # [[width,height],...] as fractions of the long side. null: k-means on the training boxes

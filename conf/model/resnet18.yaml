@@ -5,3 +5,4 @@ size: 320
 width: 64
 taper: false
 depth: 3
+voting: true

@@ -139,11 +139,11 @@ def _check(
     batches = [pattern(*height_and_width(spec.size)), pattern(5 * GRID, 4 * GRID, 3), *(view[None] for view in views)]
     difference = require_same(source, written, batches)
     if nms:
-        _check_nms(path, batches, nms)
+        _check_nms(path, batches, nms, spec.voting)
     return str(difference)
 
 
-def _check_nms(path: Path, batches: Sequence[np.ndarray], settings: Postprocess) -> None:
+def _check_nms(path: Path, batches: Sequence[np.ndarray], settings: Postprocess, voting: bool) -> None:
     from detector.inference.runtimes.ort import OnnxRuntime
 
     session = OnnxRuntime(path).session
@@ -152,7 +152,8 @@ def _check_nms(path: Path, batches: Sequence[np.ndarray], settings: Postprocess)
         for image, candidates in enumerate(map(Candidates, boxes, scores)):
             rows = detections[detections[:, 0] == image]
             inside = Found(rows[:, 1:5], rows[:, 5], rows[:, 6])
-            if not _found_again(select(candidates, replace(settings, multi_label=False)), inside, 0.99).all():
+            wanted = select(candidates, replace(settings, multi_label=False), voting)
+            if not _found_again(wanted, inside, 0.99).all():
                 raise UserError("The NMS inside the graph disagrees with this package's. Export without nms=true.")
 
 

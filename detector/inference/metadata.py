@@ -9,7 +9,7 @@ from detector.errors import UserError
 from detector.model.spec import ModelSpec
 
 SPEC_KEY = "detector_spec"
-PLAIN_KEYS = ("classes", "size", "letterbox", "conf", "tile")  # what another program needs, each as JSON
+PLAIN_KEYS = ("classes", "size", "letterbox", "conf", "tile", "voting")  # what another program needs, each as JSON
 
 
 def to_metadata(spec: ModelSpec) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from detector.boxes.voting import lowest_voter
 from detector.errors import UserError
 from detector.hardware import cores
 from detector.inference.postprocess import Found, Postprocess, select
@@ -86,7 +87,7 @@ def _chunks(items: Iterable[Prepared | UserError], views: int, on_error: OnError
 
 
 def _detect(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: Postprocess) -> list[Result]:
-    found = iter(_run([view for picture in chunk for view in picture.views], runtime, settings))
+    found = iter(_run([view for picture in chunk for view in picture.views], runtime, settings, spec.voting))
     results = []
     for picture, size, views in chunk:
         parts = [next(found) for _ in views]
@@ -95,18 +96,19 @@ def _detect(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: 
     return results
 
 
-def _run(views: list[View], runtime: Runtime, settings: Postprocess) -> list[Found]:
+def _run(views: list[View], runtime: Runtime, settings: Postprocess, voting: bool) -> list[Found]:
     """Each view's detections, in pixels of its picture. Only views of one shape share a batch."""
     assert settings.conf is not None
+    lowest = min(settings.conf, lowest_voter(settings.conf)) if voting else settings.conf
     by_shape, found = defaultdict(list), {}
     for place, view in enumerate(views):
         by_shape[view.pixels.shape].append(place)
     for places in by_shape.values():
         for start in range(0, len(places), runtime.batch):
             batch = places[start : start + runtime.batch]
-            answers = runtime(np.stack([views[place].pixels for place in batch]), settings.conf)
+            answers = runtime(np.stack([views[place].pixels for place in batch]), lowest)
             for place, candidates in zip(batch, answers, strict=True):
-                chosen = select(candidates, settings)
+                chosen = select(candidates, settings, voting)
                 boxes = views[place].to_picture(chosen.boxes)
                 visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))  # not wholly on the padding
                 found[place] = chosen._replace(boxes=boxes).take(visible)

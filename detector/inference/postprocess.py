@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.boxes.nms import nms
+from detector.boxes.voting import VOTER_IOU, voted
 from detector.errors import UserError
 
 NMS_IOU = 0.45
@@ -49,8 +50,8 @@ class Found(NamedTuple):
         return Found(self.boxes[rows], self.scores[rows], self.labels[rows])
 
 
-def select(candidates: Candidates, settings: Postprocess) -> Found:
-    """Threshold and suppress. `settings.conf` is a number by now."""
+def select(candidates: Candidates, settings: Postprocess, voting: bool = False) -> Found:
+    """Threshold, suppress and vote. `settings.conf` is a number by now."""
     assert settings.conf is not None
     multi_label = settings.conf < MULTI_LABEL_BELOW if settings.multi_label is None else settings.multi_label
     flat, class_count = candidates.scores.ravel(), candidates.scores.shape[1]
@@ -64,6 +65,9 @@ def select(candidates: Candidates, settings: Postprocess) -> Found:
     priors, labels = np.divmod(places, class_count)
     found = Found(candidates.boxes[priors], flat[places], labels)
     found = found.take(nms(found.boxes, found.labels, settings.nms_iou, settings.max_det))
+    if voting:
+        found = found._replace(boxes=voted(*found, *candidates, max(VOTER_IOU, settings.nms_iou)))
+        found = found.take(nms(found.boxes, found.labels, settings.nms_iou, settings.max_det))  # some have now met
     if not multi_label and len(np.unique(found.labels)) > 1:
         found = found.take(nms(found.boxes, None, max(SAME_BOX_IOU, settings.nms_iou), settings.max_det))
     return found

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from detector.boxes.anchors import Scale
 from detector.errors import UserError
@@ -28,6 +29,7 @@ class ModelConfig:
     spp: bool = False
     anchors: list[tuple[Fraction, Fraction]] | None = None
     scale_x_y: Annotated[float, Meta(ge=1, le=2)] = 2.0
+    voting: bool = False
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -71,7 +73,8 @@ def describe(config: ModelConfig, classes: Sequence[str], size: Size, anchors: S
         timm_name = config.backbone.partition(".")[0]
         graph.neck([graph.add(feature) for feature in describe_backbone(config.backbone)], scales, config)
     colours = normalisation(config.hub_weights or config.backbone) if timm_name or config.hub_weights else ()
-    return ModelSpec(tuple(classes), tuple(graph.layers), size, timm_name, True, *colours)
+    spec = ModelSpec(tuple(classes), tuple(graph.layers), size, timm_name, True, *colours)
+    return replace(spec, voting=config.voting)
 
 
 class _Graph:

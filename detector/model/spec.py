@@ -25,6 +25,7 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     std: Colour = (1.0, 1.0, 1.0)
     conf: float = DEFAULT_CONF  # `predict`'s default threshold
     tile: int | None = None  # pictures are cut into squares of this many pixels before any resizing
+    voting: bool = False  # a box that NMS keeps moves to the mean of the predictions around it
 
     @property
     def scales(self) -> tuple[Scale, ...]:

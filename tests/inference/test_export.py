@@ -52,6 +52,24 @@ def test_nms_inside_serves_other_programs_and_leaves_evaluation_alone(checkpoint
         assert_same(evaluated, source.predict(PHOTOS, 0.001, max_det=60))
 
 
+@pytest.mark.parametrize("settings", [(0.2, 0.45), (0.01, 0.7), (1.0, 0.45)])
+def test_voting_gives_the_same_boxes_inside_the_graph_and_in_every_runtime(settings):
+    source, plain = (Detector.from_network(small_network(voting=voting), torch.float32) for voting in (True, False))
+    path, batch = source.export("model.onnx", nms=Postprocess(*settings)).path, pattern(96, 128, 2)
+    onnx.checker.check_model(path, full_check=True)
+    [rows] = OnnxRuntime(path).session.run(["detections"], {"images": batch})
+    if settings[0] == 1:
+        assert rows.shape == (0, 7)
+        return
+    expected, unvoted = (detector.predict(batch, *settings, multi_label=False) for detector in (source, plain))
+    assert not np.array_equal(expected[0].boxes, unvoted[0].boxes)
+    for image, found in enumerate(expected):
+        np.testing.assert_allclose(rows[rows[:, 0] == image, 1:5].clip(0, (128, 96) * 2), found.boxes, atol=0.05)
+    for runtime in ("onnxruntime", "openvino"):
+        exported = Detector.load(path, runtime=runtime, precision="fp32")
+        assert_same(exported.predict(batch, *settings, multi_label=False), expected)
+
+
 def test_boxes_are_decoded_in_fp32_when_the_network_is_not():
     network = small_network(size=1024)
     for head in network.heads():
