@@ -112,7 +112,7 @@ def our_loader(job: dict) -> float:
     augment = pipelines(compose("train", ["augment.mosaic.p=1"]).augment)
     anchors = fit_anchors(input_shapes(records, (size, size), None, True) / size, 9).tolist()
     spec = describe(ModelConfig("darknet53", size), ["any"], size, anchors)
-    batches = Batches(samples, spec, LabelEncoder(0.3), *augment, seed=0)
+    batches = Batches(samples, spec, LabelEncoder(0.2), *augment, seed=0)
     plans = iter(StepSampler(len(samples), job["batch"], SizeSchedule(size, size), 0, lambda _: 0))
     return rate(lambda: batches[next(plans)], job)
 
@@ -141,7 +141,7 @@ def loss_alone(job: dict) -> float:
     spec, size, batch = load_network(Path(job["weights"])).spec, job["size"], job["batch"]
     corners, sides = torch.rand(2, batch, 300, 2) * size
     truth = PaddedBoxes(torch.cat([0.8 * corners, 0.8 * corners + 4 + 0.15 * sides], 2), torch.zeros(batch, 300).long())
-    targets = Targets(truth, truth.boxes[:, :0], LabelEncoder(0.3).positives(truth, spec.scales, size, size))
+    targets = Targets(truth, truth.boxes[:, :0], LabelEncoder(0.2).positives(truth, spec.scales, size, size))
     targets = tree_map(lambda tensor: tensor.to(DEVICE), targets)
     priors, loss = Priors.of(spec.scales, size, size, DEVICE), YoloLoss(LossConfig())
     logits = torch.randn(batch, len(priors.centres), 5 + len(spec.classes), device=DEVICE).mul(0.3).requires_grad_()

@@ -1,5 +1,5 @@
 box: ciou # diou, giou, iou, or mse for the paper's terms
-box_weight: 3.0
+box_weight: 5.0
 objectness_weight: 1.0
 class_weight: 1.0
 objectness_target: iou # a positive's own IoU with its box, or `one` as in the paper
