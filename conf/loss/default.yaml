@@ -1,6 +1,6 @@
 box: ciou # diou, giou, iou, or mse for the paper's terms
 box_weight: 5.0
-objectness_weight: 1.0
+objectness_weight: 2.5
 class_weight: 1.0
 objectness_target: iou # a positive's own IoU with its box, or `one` as in the paper
 ignore_iou: 0.7 # predictions that overlap a box this much are not background; null turns the mask off

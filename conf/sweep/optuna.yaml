@@ -15,4 +15,4 @@ hydra:
     params:
       optim.lr: tag(log, interval(1e-3, 3e-2))
       optim.backbone_share: tag(log, interval(0.01, 0.3))
-      loss.box_weight: interval(1.0, 6.0)
+      loss.box_weight: interval(2.0, 10.0)
