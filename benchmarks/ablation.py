@@ -1,6 +1,6 @@
 """What each part of the method adds: validation AP with one thing changed, over several seeds.
 
-    python benchmarks/ablation.py data.root=bccd epochs=10 --seeds 0 1 2
+    python benchmarks/ablation.py data.root=bccd epochs=20 size=160 --seeds 0 1 2
 
 Runs last equally many steps, so a part's cost in time is not counted. They share the cores, one each.
 """
@@ -8,6 +8,7 @@ Runs last equally many steps, so a part's cost in time is not counted. They shar
 import argparse
 import json
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -78,7 +79,10 @@ def main() -> None:
     options, arguments = parser.parse_known_args()
     with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
         runs = {n: [pool.submit(validation_ap, n, [*arguments, f"seed={s}"]) for s in options.seeds] for n in VARIANTS}
-        scores = {name: [run.result() for run in own] for name, own in runs.items()}
+        scores = {}
+        for name, own in runs.items():
+            scores[name] = [run.result() for run in own]
+            print(name, *(f"{ap:.1f}" for ap in scores[name]), file=sys.stderr)
     base = mean(scores["default"])
     rows = [(name, f"{mean(aps):.1f}", f"{stdev(aps):.1f}", f"{mean(aps) - base:+.1f}") for name, aps in scores.items()]
     print_table(("Variant", "AP", "Standard deviation", "Change"), rows)
