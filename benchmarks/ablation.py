@@ -1,6 +1,6 @@
 """What each part of the method adds: validation AP with one thing changed, over several seeds.
 
-    python benchmarks/ablation.py data.root=bccd epochs=20 size=160 --seeds 0 1 2
+    python benchmarks/ablation.py data.root=bccd epochs=10 --seeds 0 1 2
 
 Runs last equally many steps, so a part's cost in time is not counted. They share the cores, one each.
 """

@@ -99,7 +99,7 @@ def plot(rows: list[dict], file: Path) -> None:
         axes.set_ylim(low - 5, high + 5)  # a gap within the noise must not fill the plot
         axes.set(title=name, xlabel="minutes of training", ylabel="test AP (0.5:0.95)", xlim=0)
         axes.grid(alpha=0.3)
-        axes.legend(loc="lower left")
+        axes.legend(loc="lower right")
     figure.savefig(file, dpi=110)
 
 

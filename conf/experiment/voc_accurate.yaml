@@ -7,5 +7,5 @@ defaults:
   - _self_
   - override /model: convnext_tiny
 
-minutes: 20
+minutes: 15
 freeze: 5
