@@ -64,7 +64,7 @@ def read_yolo(tree: Tree, given: Members, source: DataSource, select: Select, pr
     folders = sorted({folder_of(file) for file in labels.values() if file})
     names = dict.fromkeys(folders, stated) if stated else _names_by_folder(folders, {*labels.values()}, tree)
     above = [] if config else _names_above(tree)
-    configs = dict.fromkeys(folders, _as_config(above[0]) if above else config)
+    configs: dict[str, Config | None] = dict.fromkeys(folders, _as_config(above[0]) if above else config)
     for folder in {folder_of(labels.get(image, "")) for split in given for image in members[split]} - {""}:
         if not source.names and (own := _foreign_names(folder, tree)):
             names[folder], configs[folder] = yolo_config.read_names(own), _as_config(own)
