@@ -104,7 +104,7 @@ def time_batch(count: int, rounds: int) -> None:
     truth = PaddedBoxes(random_boxes(8, count, side=320, longest=100), torch.randint(20, (8, count)))
     predicted = Priors.of(scales, 320, 320).decode(torch.randn(8, 6300, 4) / 2)
     jobs = {
-        "Label encoder": partial(LabelEncoder(0.2).positives, truth, scales, 320, 320),
+        "Label encoder": partial(LabelEncoder(0.3).positives, truth, scales, 320, 320),
         "MaxIoU in its place": partial(MaxIoUAssigner().positives, truth, scales, 320, 320),
         "Ignore mask": partial(ignore_mask, predicted, truth.boxes, truth.boxes[:, :0], 0.7),
     }

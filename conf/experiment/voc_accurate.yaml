@@ -7,5 +7,5 @@ defaults:
   - _self_
   - override /model: convnext_tiny
 
-minutes: 15
+minutes: 40
 freeze: 5
