@@ -3,9 +3,9 @@
 import onnx
 from onnx import TensorProto, helper, parser
 
-from detector.boxes.voting import VOTED_ABOVE, VOTER_IOU, VOTER_SHARE
+from detector.boxes.voting import VOTED_ABOVE, VOTER_SHARE
 from detector.inference.metadata import to_metadata
-from detector.inference.postprocess import SAME_BOX_IOU, Postprocess
+from detector.inference.postprocess import Postprocess
 from detector.model.spec import ModelSpec
 
 DETECTIONS = "detections"  # [N, 7]: image in the batch, x1, y1, x2, y2, score, label
@@ -124,6 +124,6 @@ def finished(graph: bytes, spec: ModelSpec, nms: Postprocess | None) -> bytes:
 
 
 def _nms_graph(nms: Postprocess, voting: bool) -> str:
-    vote = VOTE.format(voter_iou=max(VOTER_IOU, nms.nms_iou), voter_share=VOTER_SHARE, voted_above=VOTED_ABOVE)
-    thresholds = {"conf": nms.conf, "iou": nms.nms_iou, "same_box_iou": max(SAME_BOX_IOU, nms.nms_iou)}
+    vote = VOTE.format(voter_iou=nms.voter_iou, voter_share=VOTER_SHARE, voted_above=VOTED_ABOVE)
+    thresholds = {"conf": nms.conf, "iou": nms.nms_iou, "same_box_iou": nms.same_box_iou}
     return NMS.format(**thresholds, max_det=nms.max_det, vote=vote if voting else NO_VOTE)

@@ -31,6 +31,14 @@ class Postprocess:
         if self.max_det < 1:
             raise UserError(f"max_det={self.max_det} does not work: it is at least 1.")
 
+    @property
+    def voter_iou(self) -> float:
+        return max(VOTER_IOU, self.nms_iou)
+
+    @property
+    def same_box_iou(self) -> float:
+        return max(SAME_BOX_IOU, self.nms_iou)
+
 
 class Candidates(NamedTuple):
     """A runtime's answer for one view. It may leave out the priors that have no score above `conf`."""
@@ -66,8 +74,8 @@ def select(candidates: Candidates, settings: Postprocess, voting: bool = False) 
     found = Found(candidates.boxes[priors], flat[places], labels)
     found = found.take(nms(found.boxes, found.labels, settings.nms_iou, settings.max_det))
     if voting:
-        found = found._replace(boxes=voted(*found, *candidates, max(VOTER_IOU, settings.nms_iou)))
+        found = found._replace(boxes=voted(*found, *candidates, settings.voter_iou))
         found = found.take(nms(found.boxes, found.labels, settings.nms_iou, settings.max_det))  # some have now met
     if not multi_label and len(np.unique(found.labels)) > 1:
-        found = found.take(nms(found.boxes, None, max(SAME_BOX_IOU, settings.nms_iou), settings.max_det))
+        found = found.take(nms(found.boxes, None, settings.same_box_iou, settings.max_det))
     return found
