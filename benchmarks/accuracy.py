@@ -21,11 +21,11 @@ from pycocotools.cocoeval import COCOeval
 from shared import DETECTOR, print_table, run, scratch
 
 from detector.commands.config import compose, typed
-from detector.data.formats.coco import coco_document
-from detector.data.reading import read_dataset
-from detector.data.records import Dataset
-from detector.data.source import DataSource
-from detector.data.splits import training_splits
+from detector.datasets.formats.coco import coco_document
+from detector.datasets.reading import read_dataset
+from detector.datasets.records import Dataset
+from detector.datasets.source import DataSource
+from detector.datasets.splits import training_splits
 
 PEER_SETTINGS = ["yolo11n:1e-3:0", "yolo11n:3e-3:0", "resnet18:1e-3:0", "resnet18:1e-3:2", "resnet18:3e-4:2"]
 

@@ -26,8 +26,8 @@ from detector.boxes.anchors import Scale, shape_iou
 from detector.boxes.iou import centre_and_size, pairwise_iou
 from detector.boxes.padded import PaddedBoxes
 from detector.boxes.priors import Priors
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 
 SCALES = [
     Scale(32, ((116, 90), (156, 198), (373, 326))),

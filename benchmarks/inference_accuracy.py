@@ -7,9 +7,9 @@ from pathlib import Path
 from shared import print_table, scratch
 
 from detector import Detector
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
-from detector.data.splits import named_split, training_splits, with_classes
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
+from detector.datasets.splits import named_split, training_splits, with_classes
 from detector.metrics.scores import score
 
 CONF, MAX_DET = 0.001, 300

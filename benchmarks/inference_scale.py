@@ -12,11 +12,11 @@ from PIL import Image
 from shared import DETECTOR, print_table, scratch
 
 from detector import Detector
-from detector.data.images import read_image
-from detector.data.reading import read_dataset
-from detector.data.records import Record, Records
-from detector.data.source import DataSource
-from detector.data.splits import named_split, with_classes
+from detector.datasets.reading import read_dataset
+from detector.datasets.records import Record, Records
+from detector.datasets.source import DataSource
+from detector.datasets.splits import named_split, with_classes
+from detector.media.images import read_image
 from detector.metrics.scores import score
 
 CONF, MAX_DET = 0.001, 300

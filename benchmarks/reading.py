@@ -34,7 +34,7 @@ peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform =
 print("\\n" + json.dumps([boxes, seconds, cpu, (peak - before) / 1e6]))
 """
 OURS = MEASURE.format(
-    imports="from detector.data.reading import read_dataset; from detector.data.source import DataSource",
+    imports="from detector.datasets.reading import read_dataset; from detector.datasets.source import DataSource",
     read="boxes = len(read_dataset(DataSource(root)).splits['train'].boxes)",
 )
 ULTRALYTICS = MEASURE.format(

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from shared import DETECTOR, print_table, run, scratch
 
-from detector.data.shapes import write_shapes
+from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import load_network, read_checkpoint
 
 SMALL = ["model.backbone=test_resnet", "model.pretrained=false", "model.width=16"]

@@ -95,10 +95,10 @@ def our_loader(job: dict) -> float:
     from detector.commands.config import compose
     from detector.data.batches import Batches
     from detector.data.framing import input_shapes
-    from detector.data.reading import read_dataset
     from detector.data.sampler import SizeSchedule, StepSampler
     from detector.data.samples import Samples
-    from detector.data.source import DataSource
+    from detector.datasets.reading import read_dataset
+    from detector.datasets.source import DataSource
     from detector.hardware import keep_freed_memory
     from detector.model.architectures import ModelConfig, describe
     from detector.training.job import CACHE_DETAIL

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from detector.commands.main import main
-from detector.data.shapes import write_shapes
+from detector.datasets.shapes import write_shapes
 from detector.files import new_folder
 
 if __name__ == "__main__":

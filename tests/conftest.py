@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from detector.data.shapes import write_shapes
+from detector.datasets.shapes import write_shapes
 
 # Tests run side by side, and threads that wait for a busy core make each many times slower.
 os.environ["OMP_NUM_THREADS"] = "1"

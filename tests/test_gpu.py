@@ -7,7 +7,7 @@ import torch
 
 from detector import Detector, train
 from detector.commands.main import main
-from detector.data.shapes import write_shapes
+from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import read_checkpoint, save_checkpoint
 from detector.training.module import DetectorModule
 from tests.inference.models import assert_same, photo, small_network

@@ -9,8 +9,8 @@ from detector.commands.config import instantiated
 from detector.data.augment.base import LABEL, ignored
 from detector.data.augment.pipeline import Pipeline
 from detector.data.batches import augmented
-from detector.data.records import Records
 from detector.data.samples import Samples
+from detector.datasets.records import Records
 from detector.model.spec import height_and_width
 
 

@@ -28,10 +28,10 @@ from omegaconf import DictConfig
 from detector.commands.config import plain, typed
 from detector.commands.loading import load_detector, loading_options
 from detector.console import console, say, warn
-from detector.data.reading import read_dataset
-from detector.data.records import Dataset, Detections, Records
-from detector.data.source import DataSource
-from detector.data.splits import labels_by_name, named_split
+from detector.datasets.reading import read_dataset
+from detector.datasets.records import Dataset, Detections, Records
+from detector.datasets.source import DataSource
+from detector.datasets.splits import labels_by_name, named_split
 from detector.errors import UserError, some
 from detector.files import BEST, LAST, new_folder, write_json
 
@@ -78,8 +78,8 @@ def run(cfg: DictConfig) -> None:
 def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Dataset, records: Records) -> None:
     from rich.progress import track
 
+    from detector.inference.scoring import detect, for_scoring, scored
     from detector.training.trainer import join_ranks, make_trainer
-    from detector.training.validation import detect, for_scoring, scored
 
     settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
     alone = {"devices": 1} if cfg.device else {}

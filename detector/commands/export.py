@@ -27,10 +27,10 @@ from detector.commands.config import typed
 from detector.commands.loading import loading_options
 from detector.commands.runs import command_line
 from detector.console import say
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
-from detector.data.splits import training_splits
-from detector.inference.export import Format, export
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
+from detector.datasets.splits import training_splits
+from detector.export.exporting import Format, export
 from detector.inference.postprocess import Postprocess
 from detector.inference.sources import Source, warn_and_skip
 

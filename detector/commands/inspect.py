@@ -28,14 +28,14 @@ from PIL import Image
 
 from detector.commands.config import typed
 from detector.console import console, say, warn
-from detector.data.formats.coco import coco_document
-from detector.data.images import UnreadableImageError, read_image
-from detector.data.reading import read_with_problems
-from detector.data.records import Dataset, Records
-from detector.data.source import DataSource
-from detector.data.tree import INSPECTION
+from detector.datasets.formats.coco import coco_document
+from detector.datasets.reading import read_with_problems
+from detector.datasets.records import Dataset, Records
+from detector.datasets.source import DataSource
+from detector.datasets.tree import INSPECTION
 from detector.files import atomic, new_folder
-from detector.inference.drawing import contact_sheet, draw
+from detector.media.drawing import contact_sheet, draw
+from detector.media.images import UnreadableImageError, read_image
 from detector.model.spec import Size, checked_size, height_and_width
 from detector.report.inspection import anchor_fit, class_table, note_overlaps, split_table
 
@@ -85,7 +85,7 @@ def _write_pictures(out: Path, cfg: DictConfig, dataset: Dataset, training: Reco
 
 def _labelled_samples(records: Records, count: int) -> Iterator[Sample]:
     """Images spread evenly through a split, resized before they are drawn on so that captions stay readable."""
-    from detector.data.resizing import fitted, resize  # OpenCV, which the tables do not wait for
+    from detector.media.resizing import fitted, resize  # OpenCV, which the tables do not wait for
 
     for record in records.take(np.unique(np.linspace(0, len(records) - 1, count).astype(int))):
         try:

@@ -11,8 +11,8 @@ from detector.commands.augmentation import pipelines
 from detector.commands.config import instantiated, typed
 from detector.console import say, warn
 from detector.data.framing import TOO_SMALL, input_shapes, too_small
-from detector.data.records import Dataset, Records
-from detector.data.splits import with_classes as records_with_classes
+from detector.datasets.records import Dataset, Records
+from detector.datasets.splits import with_classes as records_with_classes
 from detector.errors import UserError
 from detector.inference.loading import Loading
 from detector.loss import LossConfig, YoloLoss

@@ -31,15 +31,15 @@ from omegaconf import DictConfig
 from detector.commands import runs
 from detector.commands.config import compose, plain, typed
 from detector.console import console, say
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
-from detector.data.splits import training_splits
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
+from detector.datasets.splits import training_splits
 from detector.errors import UserError
 from detector.files import BEST, LAST, write_json
 
 if TYPE_CHECKING:
     from detector.inference.detector import Detector
-    from detector.training.validation import Validation
+    from detector.inference.scoring import Validation
 
 MULTIRUN = {"-m", "--multirun"}
 

@@ -1,1 +1,1 @@
-"""From files on disk to batches."""
+"""Turning `Records` into training batches: the image cache, the sampler and augmentation."""

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from detector.data.images import read_image
-from detector.data.records import Records
-from detector.data.resizing import resize
+from detector.datasets.records import Records
 from detector.hardware import shared_memory
+from detector.media.images import read_image
+from detector.media.resizing import resize
 
 
 class ImageCache:

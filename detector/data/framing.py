@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detector.data.records import Records
+from detector.datasets.records import Records
 
 TOO_SMALL = 4  # pixels on a box's shorter side: half a cell of the finest grid
 

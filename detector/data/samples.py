@@ -6,10 +6,10 @@ from detector.console import warn
 from detector.data.augment.base import Sample, cut
 from detector.data.cache import ImageCache
 from detector.data.framing import seen_sizes
-from detector.data.records import Records
-from detector.data.resizing import PAD
 from detector.data.tiles import windows
+from detector.datasets.records import Records
 from detector.errors import UserError
+from detector.media.resizing import PAD
 
 TILE_JITTER = 0.25  # of a tile
 

@@ -1,1 +1,1 @@
-"""Running a trained model: the Detector, its runtimes, sources, export and drawing."""
+"""Running a trained model: the `Detector`, its sources, its runtimes, and pre- and post-processing."""

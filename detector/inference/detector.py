@@ -17,7 +17,7 @@ from detector.inference.sources import OnError, Picture, Source, fail, listed, w
 if TYPE_CHECKING:
     import torch
 
-    from detector.inference.export import Exported, Format
+    from detector.export.exporting import Exported, Format
     from detector.model.network import Network
 
 Pictures = Picture | Iterable[Picture] | Source | int
@@ -148,7 +148,7 @@ class Detector:
             int8: quantise an OpenVINO model, calibrated on `images`.
             images: pictures like those that the model will see. The check uses them too.
         """
-        from detector.inference.export import export
+        from detector.export.exporting import export
 
         pictures = _opened(images, warn_and_skip)[0]
         inside = Postprocess() if nms is True else nms or None

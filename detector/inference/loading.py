@@ -18,10 +18,10 @@ from detector.console import say, warn
 from detector.errors import UserError, nearest
 from detector.files import BEST
 from detector.hardware import best_device, fast_dtype
-from detector.inference import cache
-from detector.inference.checking import pattern, require_same
-from detector.inference.metadata import SPEC_KEY, stored_spec
+from detector.inference.runtimes import cache
+from detector.inference.runtimes.agreement import pattern, require_same
 from detector.inference.runtimes.base import Precision, Runtime
+from detector.inference.runtimes.metadata import SPEC_KEY, stored_spec
 from detector.model.spec import GRID, ModelSpec, Size, checked_size, height_and_width
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _load_export(path: Path, options: Loading, at_once: bool) -> Loaded:
 
 def _load_network(path: Path, options: Loading, at_once: bool) -> Loaded:
     if options.runtime == "onnxruntime":
-        from detector.inference.graph import to_onnx
+        from detector.inference.runtimes.graph import to_onnx
         from detector.inference.runtimes.ort import OnnxRuntime
 
         network = options.network()
@@ -199,8 +199,8 @@ def _openvino_runtime(model: Model, spec: ModelSpec, options: Loading) -> Runtim
 
 
 def _converted(network: Network, entry: Path, options: Loading) -> Runtime:
-    from detector.inference.graph import to_onnx
     from detector.inference.runtimes import ov
+    from detector.inference.runtimes.graph import to_onnx
 
     say("Converting the model for OpenVINO. This happens once.")
     try:

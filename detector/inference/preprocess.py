@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.resizing import PAD, fitted, resize
 from detector.data.tiles import windows
 from detector.inference.sources import Picture, decoded
+from detector.media.resizing import PAD, fitted, resize
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 

@@ -7,9 +7,9 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from detector.data.records import Detections
-from detector.inference.drawing import draw
+from detector.datasets.records import Detections
 from detector.inference.sources import Picture, decoded
+from detector.media.drawing import draw
 
 NOTEBOOK_SIDE = 1024
 

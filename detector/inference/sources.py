@@ -15,8 +15,8 @@ import numpy as np
 from PIL.Image import Image
 
 from detector.console import warn
-from detector.data.images import IMAGE_SUFFIXES, as_rgb, read_image
 from detector.errors import UserError
+from detector.media.images import IMAGE_SUFFIXES, as_rgb, read_image
 
 VIDEO_SUFFIXES = {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
 DEFAULT_FPS = 30.0  # for a camera or stream that does not say

@@ -11,7 +11,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from torch import Tensor
 from torchmetrics.detection import MeanAveragePrecision
 
-from detector.data.records import Detections, Record
+from detector.datasets.records import Detections, Record
 from detector.metrics.matching import groups
 
 STANDARD_CAP = 100  # detections for each image and class

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from detector.boxes.iou import pairwise_iof, pairwise_iou
-from detector.data.records import Detections, Record, Records
+from detector.datasets.records import Detections, Record, Records
 
 HIT_IOU = 0.5  # a hit lies strictly above it
 NO_BOX = -1

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from detector.data.formats.coco import category_ids, image_ids
-from detector.data.records import Dataset, Detections, Record, Records
+from detector.datasets.formats.coco import category_ids, image_ids
+from detector.datasets.records import Dataset, Detections, Record, Records
 from detector.errors import UserError, nearest
 from detector.files import atomic
 from detector.metrics.matching import groups

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from detector.data.formats.coco import image_ids
-from detector.data.records import Detections, Record, Records
+from detector.datasets.formats.coco import image_ids
+from detector.datasets.records import Detections, Record, Records
 from detector.metrics.coco import STANDARD_CAP, CocoAP, detection_cap
 from detector.metrics.curves import best_confidence
 from detector.metrics.matching import Matches, match

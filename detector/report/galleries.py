@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from detector.data.images import UnreadableImageError, read_image
-from detector.data.records import Record
-from detector.inference.drawing import draw
+from detector.datasets.records import Record
+from detector.media.drawing import draw
+from detector.media.images import UnreadableImageError, read_image
 from detector.metrics.errors import BACKGROUND_IOU, unlabelled, worst_misses
 from detector.metrics.matching import HIT_IOU, Matches
 

@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from detector.boxes.anchors import fit_anchors, shape_iou
-from detector.data.fingerprints import identical_files
 from detector.data.framing import TOO_SMALL, input_shapes, too_small
-from detector.data.problems import Problems
-from detector.data.records import Dataset, Records
+from detector.datasets.fingerprints import identical_files
+from detector.datasets.problems import Problems
+from detector.datasets.records import Dataset, Records
 
 ANCHORS = 9
 

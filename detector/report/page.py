@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from detector.data.records import Detections, Record, Records
+from detector.datasets.records import Detections, Record, Records
 from detector.files import atomic
 from detector.metrics.curves import class_curves
 from detector.metrics.errors import Error, confusion_matrix, error_costs

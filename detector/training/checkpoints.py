@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from detector.console import say
 from detector.errors import UserError
 from detector.files import BEST, LAST
+from detector.inference.scoring import Validation
 from detector.model.checkpoint import save_checkpoint
 from detector.training.datamodule import STOP_SIGNALS
 from detector.training.logs import Logs, diverged
 from detector.training.module import DetectorModule
-from detector.training.validation import Validation
 
 MIN_BOXES_TO_CHOOSE = 200  # with fewer, the luckiest validation would win rather than the best weights
 SAVING_SHARE = 0.01  # of the time; an epoch's end is skipped if saving there would cost more

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 
 from detector.data.batches import Batches
 from detector.data.framing import seen_sizes
-from detector.data.records import Records
 from detector.data.sampler import SizeSchedule, StepSampler
+from detector.datasets.records import Records
 from detector.hardware import cores, shared_memory
 from detector.model.spec import GRID, ModelSpec, height_and_width
 

@@ -15,12 +15,13 @@ from detector.assign.positives import Assigner
 from detector.console import say
 from detector.data.augment.pipeline import Pipeline
 from detector.data.batches import Batches
-from detector.data.records import Records
 from detector.data.sampler import StepSampler
 from detector.data.samples import Samples
+from detector.datasets.records import Records
 from detector.errors import UserError
 from detector.files import BEST
 from detector.inference.detector import Detector
+from detector.inference.scoring import Validation, detect, for_scoring, scored
 from detector.loss import YoloLoss
 from detector.model.checkpoint import load_network
 from detector.model.network import Network
@@ -34,7 +35,6 @@ from detector.training.optim import OptimConfig
 from detector.training.ranks import Ranks
 from detector.training.recipe import LoopLimits, Recipe, validation_period
 from detector.training.trainer import autocast_dtype
-from detector.training.validation import Validation, detect, for_scoring, scored
 
 NO_MEMORY = "out of memory|allocate memory|not enough memory"  # the other allocators raise plain RuntimeErrors
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, for crops to zoom into

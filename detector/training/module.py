@@ -13,9 +13,10 @@ from torch.optim import Optimizer
 
 from detector.boxes.priors import cached_priors
 from detector.data.batches import Batch, Piece
-from detector.data.records import Detections, Records
+from detector.datasets.records import Detections, Records
 from detector.errors import UserError
 from detector.inference.detector import Detector
+from detector.inference.scoring import Validation, detect, for_scoring, scored
 from detector.loss import YoloLoss
 from detector.model.finetune import freeze
 from detector.model.folding import folded
@@ -24,7 +25,6 @@ from detector.training.clock import Clock
 from detector.training.optim import Average, OptimConfig, make_optimizers
 from detector.training.ranks import Ranks
 from detector.training.trainer import autocast_dtype
-from detector.training.validation import Validation, detect, for_scoring, scored
 
 
 class StepSettings(NamedTuple):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from detector.commands.main import main
-from tests.data.sets import BOX, picture, voc_files, write, xml
+from tests.datasets.sets import BOX, picture, voc_files, write, xml
 
 FILES = voc_files(["train/a", "train/b", "val/c"]) | {
     "train/b.jpg": picture(shade=200),

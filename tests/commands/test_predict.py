@@ -11,8 +11,8 @@ import pytest
 
 from detector import Detector
 from detector.commands.main import main
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 from detector.inference import sources
 from tests.inference.models import checkpoint, photo, private_folders, save, save_video
 

@@ -10,8 +10,8 @@ from detector.data.augment.colour import Colour
 from detector.data.augment.crops import IoUConstrainedCrop, ZoomOut
 from detector.data.augment.pipeline import Pipeline
 from detector.data.augment.placing import MixUp, Mosaic, Place
-from detector.data.resizing import PAD
 from detector.errors import UserError
+from detector.media.resizing import PAD
 
 MOVING = ("translate_x", "translate_y", "shear_x", "shear_y", "rotate")
 

@@ -5,9 +5,9 @@ import pytest
 
 from detector.data.augment.base import ignored
 from detector.data.cache import ImageCache
-from detector.data.reading import read_dataset
 from detector.data.samples import Samples
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 from detector.errors import UserError
 
 

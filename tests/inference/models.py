@@ -8,10 +8,10 @@ from PIL import Image
 from torch.optim.swa_utils import update_bn
 
 from detector.boxes.anchors import Scale
-from detector.inference.checking import pattern
 from detector.inference.detector import Detector
 from detector.inference.loading import Loaded
 from detector.inference.postprocess import Candidates
+from detector.inference.runtimes.agreement import pattern
 from detector.inference.runtimes.base import Runtime
 from detector.model.checkpoint import save_checkpoint
 from detector.model.layers import Conv, Route, Upsample, Yolo

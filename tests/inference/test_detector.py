@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from detector import Detector, UserError
-from detector.inference import cache, graph
 from detector.inference.detector import MANY
+from detector.inference.runtimes import cache, graph
 from detector.model.checkpoint import save_checkpoint
 from tests.inference.models import assert_same, blob_detector, photo, save, scene, small_network
 

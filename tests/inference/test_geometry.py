@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector.data.resizing import PAD, fitted, resize
 from detector.data.tiles import OVERLAP, windows
 from detector.inference.postprocess import Found
 from detector.inference.preprocess import prepare
 from detector.inference.seams import merge_tiles
+from detector.media.resizing import PAD, fitted, resize
 from tests.inference.models import blob_detector, save, scene
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.data.records import Detections, Record
+from detector.datasets.records import Detections, Record
 
 CLASSES = ("cat", "dog", "bird")
 CAT, DOG, BIRD = range(3)

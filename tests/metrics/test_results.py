@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from detector.data.formats.coco import coco_document
-from detector.data.records import Dataset, Records
+from detector.datasets.formats.coco import coco_document
+from detector.datasets.records import Dataset, Records
 from detector.errors import UserError
 from detector.metrics.results import read_detections, write_detections
 from detector.metrics.scores import score

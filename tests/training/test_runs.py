@@ -13,7 +13,7 @@ import torch
 
 from detector import UserError, train
 from detector.commands.main import main
-from detector.data.shapes import write_shapes
+from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import read_checkpoint
 from detector.training.module import DetectorModule
 

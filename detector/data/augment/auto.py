@@ -8,8 +8,8 @@ import numpy as np
 
 from detector.data.augment.base import HIDDEN, MIN_VISIBLE, Context, Sample, SampleTransform, clipped
 from detector.data.augment.colour import saturation_matrix
-from detector.data.resizing import PAD
 from detector.errors import nearest
+from detector.media.resizing import PAD
 
 Operation = Callable[[Sample, float, random.Random], Sample]  # the float is a strength from 0 to 1
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from detector.data.augment.base import HIDDEN, Context, Sample, SampleTransform, cut, ignored, moved
-from detector.data.resizing import PAD
+from detector.media.resizing import PAD
 
 
 class IoUConstrainedCrop(SampleTransform):

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from detector.data.augment.base import Context, Sample, SampleTransform, clipped, moved
-from detector.data.resizing import PAD, resize
+from detector.media.resizing import PAD, resize
 
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in pixels
 

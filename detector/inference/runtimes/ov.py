@@ -10,9 +10,9 @@ import openvino as ov
 
 from detector.errors import UserError
 from detector.hardware import cores
-from detector.inference.metadata import SPEC_KEY, stored_spec, to_metadata
 from detector.inference.postprocess import Candidates
 from detector.inference.runtimes.base import OUTPUTS, Precision, Runtime
+from detector.inference.runtimes.metadata import SPEC_KEY, stored_spec, to_metadata
 from detector.model.spec import ModelSpec
 
 METADATA = "framework"  # the section where OpenVINO also puts an ONNX file's metadata

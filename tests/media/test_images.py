@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from detector.data.images import as_rgb, read_header, read_image
 from detector.errors import UserError
-from tests.data.sets import picture
+from detector.media.images import as_rgb, read_header, read_image
+from tests.datasets.sets import picture
 
 NOISE = np.random.default_rng(0).integers(256, size=(96, 160, 3), dtype=np.uint8)
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from PIL import ExifTags, Image
 
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 
 BOX = (10, 5, 50, 25)
 CAT = [("cat", *BOX)]

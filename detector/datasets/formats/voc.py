@@ -4,8 +4,17 @@ import re
 from math import isnan
 from xml.etree import ElementTree
 
-from detector.data.formats.sheet import UNREADABLE, Sheet, class_name, declared_size, flag, head_of, number, read_bytes
-from detector.data.problems import Problems
+from detector.datasets.formats.sheet import (
+    UNREADABLE,
+    Sheet,
+    class_name,
+    declared_size,
+    flag,
+    head_of,
+    number,
+    read_bytes,
+)
+from detector.datasets.problems import Problems
 
 
 class NotVocError(ValueError):

@@ -8,20 +8,20 @@ from functools import partial
 import numpy as np
 
 from detector.console import say, warn
-from detector.data.checking import all_unreadable, checked_records
-from detector.data.download import download_voc
-from detector.data.formats.sheet import Sheet
-from detector.data.formats.yolo_config import given_names
-from detector.data.frames import in_doubt, settle_frames
-from detector.data.images import Header, UnreadableImageError, read_header
-from detector.data.layout import Labelling, Members, detect_format, open_tree
-from detector.data.manifests import read_coco
-from detector.data.problems import Problems
-from detector.data.records import Dataset, Records
-from detector.data.sidecars import read_voc, read_yolo
-from detector.data.source import DataSource
-from detector.data.tree import SPLIT_ORDER, Tree, stem_of
+from detector.datasets.checks import all_unreadable, checked_records
+from detector.datasets.discovery import Labelling, Members, detect_format, open_tree
+from detector.datasets.download import download_voc
+from detector.datasets.formats.manifests import read_coco
+from detector.datasets.formats.sheet import Sheet
+from detector.datasets.formats.sidecars import read_voc, read_yolo
+from detector.datasets.formats.yolo_config import given_names
+from detector.datasets.orientation import in_doubt, settle_frames
+from detector.datasets.problems import Problems
+from detector.datasets.records import Dataset, Records
+from detector.datasets.source import DataSource
+from detector.datasets.tree import SPLIT_ORDER, Tree, stem_of
 from detector.errors import UserError
+from detector.media.images import Header, UnreadableImageError, read_header
 
 READERS = {"voc": read_voc, "coco": read_coco, "yolo": read_yolo}
 NAMED = 10  # files of each kind of problem in the warning

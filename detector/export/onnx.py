@@ -4,8 +4,8 @@ import onnx
 from onnx import TensorProto, helper, parser
 
 from detector.boxes.voting import VOTED_ABOVE, VOTER_SHARE
-from detector.inference.metadata import to_metadata
 from detector.inference.postprocess import Postprocess
+from detector.inference.runtimes.metadata import to_metadata
 from detector.model.spec import ModelSpec
 
 DETECTIONS = "detections"  # [N, 7]: image in the batch, x1, y1, x2, y2, score, label

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.data.resizing import resize
 from detector.errors import UserError
 from detector.inference.runtimes.base import Runtime
+from detector.media.resizing import resize
 
 SCORE_TOLERANCE = 2e-3
 BOX_TOLERANCE = 5e-3

@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 
 from detector.console import say
-from detector.data.formats import coco, voc, yolo, yolo_config
-from detector.data.formats.sheet import Sheet, head_of, read_text
-from detector.data.images import IMAGE_SUFFIXES
-from detector.data.matching import Matcher, Reference, only_image, tails
-from detector.data.problems import Problems
-from detector.data.source import DataSource
-from detector.data.tree import ROLES, SPLITS, Tree, folder_of, name_of, stem_of
+from detector.datasets.formats import coco, voc, yolo, yolo_config
+from detector.datasets.formats.sheet import Sheet, head_of, read_text
+from detector.datasets.matching import Matcher, Reference, only_image, tails
+from detector.datasets.problems import Problems
+from detector.datasets.source import DataSource
+from detector.datasets.tree import ROLES, SPLITS, Tree, folder_of, name_of, stem_of
 from detector.errors import UserError
+from detector.media.images import IMAGE_SUFFIXES
 
 Members = dict[str, list[str]]  # split -> the folders and files that make it up, or its images
 Select = Callable[[Members], list[str]]  # from each split's images to the splits that are worth reading

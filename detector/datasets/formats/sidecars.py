@@ -6,10 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from detector.console import say
-from detector.data.formats import voc, yolo, yolo_config
-from detector.data.formats.sheet import Sheet, read_bytes
-from detector.data.formats.yolo_config import CONFIG_SUFFIXES, Config
-from detector.data.layout import (
+from detector.datasets.discovery import (
     Labelling,
     Members,
     Select,
@@ -20,10 +17,13 @@ from detector.data.layout import (
     split_by_folder,
     with_given,
 )
-from detector.data.matching import Matcher, Reference, only_image, tails
-from detector.data.problems import Problems
-from detector.data.source import DataSource
-from detector.data.tree import SPLITS, Tree, folder_of, name_of, place_of, stem_of
+from detector.datasets.formats import voc, yolo, yolo_config
+from detector.datasets.formats.sheet import Sheet, read_bytes
+from detector.datasets.formats.yolo_config import CONFIG_SUFFIXES, Config
+from detector.datasets.matching import Matcher, Reference, only_image, tails
+from detector.datasets.problems import Problems
+from detector.datasets.source import DataSource
+from detector.datasets.tree import SPLITS, Tree, folder_of, name_of, place_of, stem_of
 from detector.errors import UserError
 
 NAMING = ("data.yaml", "classes.txt")  # the files that are looked for beyond those that were listed

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detector.data.formats.sheet import Sheet
-from detector.data.images import TURNS, Header
-from detector.data.problems import Problems
+from detector.datasets.formats.sheet import Sheet
+from detector.datasets.problems import Problems
+from detector.media.images import TURNS, Header
 
 SLACK = 0.02  # of a side: how far a box may hang over the edge and still fit
 Pair = tuple[Sheet, Header]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.records import Detections, Records
+from detector.datasets.records import Detections, Records
 from detector.errors import UserError
 from detector.inference.detector import Detector
 from detector.inference.postprocess import NMS_IOU, Postprocess

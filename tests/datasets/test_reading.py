@@ -2,10 +2,10 @@
 
 import pytest
 
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 from detector.errors import UserError
-from tests.data.sets import CAT, boxes_of, coco, picture, read, stems_of, voc_files, write, xml, yolo_files
+from tests.datasets.sets import CAT, boxes_of, coco, picture, read, stems_of, voc_files, write, xml, yolo_files
 
 NAMES = {"classes.txt": "cat"}
 ONE_BARE = {

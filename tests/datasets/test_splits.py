@@ -1,11 +1,11 @@
 import pytest
 
-from detector.data.fingerprints import identical_files
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
-from detector.data.splits import named_split, training_splits, with_classes
+from detector.datasets.fingerprints import identical_files
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
+from detector.datasets.splits import named_split, training_splits, with_classes
 from detector.errors import UserError
-from tests.data.sets import BOX, picture, read, voc_files, write, xml
+from tests.datasets.sets import BOX, picture, read, voc_files, write, xml
 
 
 def distinct(stems):

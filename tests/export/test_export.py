@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from detector import Detector, UserError
-from detector.inference import export as exporting
-from detector.inference.checking import pattern
+from detector.export import exporting
 from detector.inference.postprocess import Postprocess
+from detector.inference.runtimes.agreement import pattern
 from detector.inference.runtimes.ort import OnnxRuntime
 from detector.model.architectures import ModelConfig, describe
 from detector.model.network import Network

@@ -5,10 +5,10 @@ from itertools import chain
 
 import numpy as np
 
-from detector.data.formats.sheet import Sheet
-from detector.data.problems import Problems
-from detector.data.records import Records
-from detector.data.tree import name_of
+from detector.datasets.formats.sheet import Sheet
+from detector.datasets.problems import Problems
+from detector.datasets.records import Records
+from detector.datasets.tree import name_of
 from detector.errors import UserError
 
 ROUNDING = 2  # pixels: a box that hangs over by no more is clipped without a word

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from itertools import islice
 
 from detector.console import say
-from detector.data.formats import coco
-from detector.data.formats.sheet import Sheet
-from detector.data.layout import Labelling, Members, Select, no_labels, split_by_folder, with_given
-from detector.data.matching import Matcher, Reference, only_image
-from detector.data.problems import Problems
-from detector.data.source import DataSource
-from detector.data.tree import SPLIT_ORDER, Tree, folder_of, name_of, split_named, stem_of
+from detector.datasets.discovery import Labelling, Members, Select, no_labels, split_by_folder, with_given
+from detector.datasets.formats import coco
+from detector.datasets.formats.sheet import Sheet
+from detector.datasets.matching import Matcher, Reference, only_image
+from detector.datasets.problems import Problems
+from detector.datasets.source import DataSource
+from detector.datasets.tree import SPLIT_ORDER, Tree, folder_of, name_of, split_named, stem_of
 from detector.errors import UserError
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from detector.data.images import IMAGE_SUFFIXES
+from detector.media.images import IMAGE_SUFFIXES
 
 NOT_DATA = {"__MACOSX", "$RECYCLE.BIN", "lost+found", "@eaDir", "node_modules", "site-packages", "runs"}
 NOT_DATA |= {"SegmentationClass", "SegmentationObject", "SegmentationClassAug"}  # masks, named as the photos are

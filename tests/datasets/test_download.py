@@ -8,10 +8,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 from detector.errors import UserError
-from tests.data.sets import stems_of, voc_files, write
+from tests.datasets.sets import stems_of, voc_files, write
 
 GETS = 2  # for one download: torchvision first asks where the address redirects to
 CONTENTS = {

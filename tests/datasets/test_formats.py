@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from detector.data.formats import sheet
-from detector.data.formats.coco import coco_document
+from detector.datasets.formats import sheet
+from detector.datasets.formats.coco import coco_document
 from detector.errors import UserError
-from tests.data.sets import BOX, CAT, ROW, boxes_of, coco, read, voc_files, write, xml, yolo_files
+from tests.datasets.sets import BOX, CAT, ROW, boxes_of, coco, read, voc_files, write, xml, yolo_files
 
 YOLO = yolo_files("abc") | {"classes.txt": "cat"}
 CLASSES = ["cat", "traffic light", "安全帽"]

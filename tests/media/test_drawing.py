@@ -1,6 +1,6 @@
 import numpy as np
 
-from detector.inference.drawing import colour_of, contact_sheet, draw
+from detector.media.drawing import colour_of, contact_sheet, draw
 
 BLACK = np.zeros((100, 200, 3), np.uint8)
 

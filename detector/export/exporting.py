@@ -16,12 +16,12 @@ from detector.boxes.nms import overlaps
 from detector.console import warn
 from detector.errors import UserError, nearest
 from detector.files import atomic, new_folder
-from detector.inference.checking import pattern, require_same
-from detector.inference.graph import to_onnx
 from detector.inference.loading import Loading, RuntimeName, load
 from detector.inference.postprocess import Candidates, Found, Postprocess, select
 from detector.inference.preprocess import prepare
+from detector.inference.runtimes.agreement import pattern, require_same
 from detector.inference.runtimes.base import Precision, Runtime
+from detector.inference.runtimes.graph import to_onnx
 from detector.inference.runtimes.pytorch import TorchRuntime
 from detector.inference.sources import Picture, warn_and_skip
 from detector.model.darknet_files import save_darknet
@@ -113,11 +113,11 @@ def _write(network: Network, path: Path, nms: Postprocess | None, calibration: S
     except RuntimeError as error:
         raise UserError(f"ONNX cannot express this network: {str(error).splitlines()[0]}") from error
     if path.suffix == ".onnx":
-        from detector.inference.onnx_file import finished
+        from detector.export.onnx import finished
 
         path.write_bytes(finished(graph, network.spec, nms))
     else:
-        from detector.inference.quantising import quantised
+        from detector.export.quantising import quantised
         from detector.inference.runtimes import ov
 
         model = ov.from_onnx(graph, network.spec)

@@ -8,9 +8,9 @@ from filecmp import cmp
 from functools import lru_cache
 from typing import NamedTuple
 
-from detector.data.images import IMAGE_SUFFIXES
-from detector.data.problems import Problems
-from detector.data.tree import Tree, folded, folder_of, name_of, place_of, stem_of
+from detector.datasets.problems import Problems
+from detector.datasets.tree import Tree, folded, folder_of, name_of, place_of, stem_of
+from detector.media.images import IMAGE_SUFFIXES
 
 MAX_NAMESAKES = 64  # images of one name that are compared by their folders; more would take quadratic time
 

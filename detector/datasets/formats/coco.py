@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detector.data.formats.sheet import (
+from detector.datasets.formats.sheet import (
     MAX_COCO_BYTES,
     UNREADABLE,
     Sheet,
@@ -25,9 +25,9 @@ from detector.data.formats.sheet import (
     number,
     read_bytes,
 )
-from detector.data.problems import Problems
-from detector.data.records import Dataset, Record, Records
-from detector.data.tree import name_of
+from detector.datasets.problems import Problems
+from detector.datasets.records import Dataset, Record, Records
+from detector.datasets.tree import name_of
 from detector.errors import UserError
 
 Id = int | float | str

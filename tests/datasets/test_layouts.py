@@ -4,10 +4,10 @@ import unicodedata
 
 import pytest
 
-from detector.data.reading import read_dataset
-from detector.data.source import DataSource
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
 from detector.errors import UserError
-from tests.data.sets import CAT, ROW, boxes_of, coco, picture, read, stems_of, voc_files, write, xml, yolo_files
+from tests.datasets.sets import CAT, ROW, boxes_of, coco, picture, read, stems_of, voc_files, write, xml, yolo_files
 
 NAMES = {"classes.txt": "cat\n"}
 ULTRALYTICS = yolo_files("ab", "images/train/", "labels/train/") | yolo_files("c", "images/val/", "labels/val/")

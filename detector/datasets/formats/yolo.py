@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from math import isfinite
 
-from detector.data.formats.sheet import UNREADABLE, Sheet, head_of, number, read_bytes
-from detector.data.problems import Problems
+from detector.datasets.formats.sheet import UNREADABLE, Sheet, head_of, number, read_bytes
+from detector.datasets.problems import Problems
 from detector.errors import UserError
 
 MAX_FRACTION = 2  # a box may hang over the edge, but more than this is pixels or per cent

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from detector.data.formats.sheet import MAX_CONFIG_BYTES, class_name, head_of, number, read_text
-from detector.data.tree import SPLITS, name_of
+from detector.datasets.formats.sheet import MAX_CONFIG_BYTES, class_name, head_of, number, read_text
+from detector.datasets.tree import SPLITS, name_of
 from detector.errors import UserError
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".data")

@@ -1,0 +1,1 @@
+"""Reading labelled data sets from disk into `Records`, and choosing their splits."""

@@ -1,0 +1,1 @@
+"""Decoding, resizing, drawing on and encoding pictures and videos."""
