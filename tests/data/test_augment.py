@@ -8,7 +8,7 @@ from detector.data.augment.auto import OPERATIONS, AutoAugment
 from detector.data.augment.base import LABEL, Context, Sample, clipped, cut, ignored
 from detector.data.augment.colour import Colour
 from detector.data.augment.crops import IoUConstrainedCrop, ZoomOut
-from detector.data.augment.pipeline import Pipeline
+from detector.data.augment.pipeline import Pipeline, default_pipelines
 from detector.data.augment.placing import MixUp, Mosaic, Place
 from detector.errors import UserError
 from detector.media.resizing import PAD
@@ -44,6 +44,8 @@ def run(transforms, seed, letterbox=True):
         [Place(), MixUp(alpha=100, p=1)],
         [A.HorizontalFlip(p=1)],
         [A.RandomRotate90(p=1)],
+        [A.OneOf([A.VerticalFlip(), IoUConstrainedCrop()], p=1)],
+        [A.Compose([A.CenterCrop(90, 90), A.Pad(40)], A.BboxParams("coco", ["labels"]), strict=True)],
         [ZoomOut(1.5), IoUConstrainedCrop(), Mosaic(p=0.5), Place((0.8, 1.2), 0.1), A.HorizontalFlip()],
         *([Place((0.4, 0.4)), AutoAugment([[(name, 1.0, 8)]])] for name in MOVING),
     ],
@@ -159,3 +161,15 @@ def test_the_calm_pipeline_has_no_heavy_transform():
 def test_a_misspelt_argument_is_refused(argument):
     with pytest.raises(UserError, match=r"pp|sale"):
         pipelines(compose("train", [argument]).augment)
+
+
+def test_the_default_pipelines_are_those_of_the_config():
+    for ours, configured in zip(default_pipelines(), pipelines(compose("train", []).augment), strict=True):
+        assert [type(step) for step in ours.transforms] == [type(step) for step in configured.transforms]
+        for seed in range(20):
+            assert (run(ours.transforms, seed).image == run(configured.transforms, seed).image).all()
+
+
+def test_a_transform_that_normalises_is_refused():
+    with pytest.raises(UserError, match="Leave out Normalize"):
+        run([A.Compose([A.Normalize()])], 0)

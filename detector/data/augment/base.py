@@ -11,7 +11,7 @@ import albumentations as A
 import numpy as np
 from numpy.typing import ArrayLike
 
-LABEL, HIDDEN = 4, 5
+LABEL, HIDDEN, COLUMNS = 4, 5, 6
 MIN_VISIBLE = 0.25  # a box with less in view is too hard to ask for, yet is not background
 MIN_PRESENT = 0.05  # with less than this in view, it is gone
 
