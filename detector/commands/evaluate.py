@@ -18,22 +18,23 @@ trainer.devices  how many devices share the images; by default every GPU
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig
 
-from detector.commands.config import plain, typed
+from detector.commands.config import typed
 from detector.commands.loading import load_detector, loading_options
+from detector.commands.processes import Devices, start_processes
 from detector.console import console, say, warn
 from detector.datasets.reading import read_dataset
 from detector.datasets.records import Dataset, Detections, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits import labels_by_name, named_split
 from detector.errors import UserError, some
-from detector.files import BEST, LAST, new_folder, write_json
+from detector.files import new_folder, write_json
 
 if TYPE_CHECKING:
     from detector.metrics.scores import Scores
@@ -79,36 +80,23 @@ def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Data
     from rich.progress import track
 
     from detector.inference.scoring import detect, for_scoring, scored
-    from detector.training.trainer import join_ranks, make_trainer
 
     settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
-    alone = {"devices": 1} if cfg.device else {}
-    # Only its ranks and devices are used.
-    trainer = make_trainer({"precision": "32-true", "benchmark": False} | plain(cfg.trainer) | alone)
-    ranks = join_ranks(trainer)
-    out = ranks.on_first(lambda: new_folder(options.out, "evaluate"))
-    own_device = not cfg.device and (ranks.count > 1 or cfg.trainer.accelerator != "auto")
-    detector = load_detector(cfg, trainer.strategy.root_device if own_device else None)
+    devices = typed(Devices, cfg.trainer, "trainer")
+    processes = start_processes(replace(devices, devices=1) if cfg.device else devices)
+    out = processes.run_on_first(lambda: new_folder(options.out, "evaluate"))
+    detector = load_detector(cfg, None if cfg.device else processes.device)
     labels = labels_by_name(detector.classes, dataset.classes)
     if unknown := [name for name in dataset.classes if name not in detector.classes]:
         warn(f"The model has no class {some(unknown)}; such boxes count as missed.")
 
-    share = range(ranks.rank, len(records), ranks.count)
+    share = range(processes.rank, len(records), processes.count)
     stream = detect(detector, records, share, settings)
     shown = track(stream, "", len(share), console=console, transient=True, disable=not console.is_terminal)
-    shares = ranks.gather({index: _relabelled(found, labels, dataset.classes) for index, found in shown})
-    if ranks.is_first:
+    shares = processes.gather({index: _relabelled(found, labels, dataset.classes) for index, found in shown})
+    if processes.rank == 0:
         used = {key: getattr(settings, key) for key in ("conf", "nms_iou", "max_det")} | {"size": detector.spec.size}
         _write(out, file, split, dataset, *scored(records, shares, dataset.classes), used)
-
-
-def _history(weights: Path) -> list[dict[str, float]]:
-    """The training log, if these weights still lie in their run's folder."""
-    from detector.model.checkpoint import read_checkpoint
-
-    if weights.name not in (BEST, LAST) or not (last := weights.with_name(LAST)).is_file():
-        return []
-    return read_checkpoint(last, lazily=True).get("training", {}).get("history", [])
 
 
 def _relabelled(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:
@@ -127,11 +115,12 @@ def _write(
     settings: dict[str, Any],
 ) -> None:
     from detector.metrics.results import write_detections
+    from detector.model.checkpoint import training_history
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
     console.print(summary_table(scores), soft_wrap=False)
     write_json(out / "metrics.json", scores.as_dict() | {"split": split, "images": len(records)} | settings, indent=1)
     write_detections(out, split, records, detections, dataset)
-    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores, _history(scored))
+    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores, training_history(scored))
     say(f"Scores and detections are in {out}; {out / 'report.html'} shows the errors.")

@@ -33,7 +33,7 @@ from detector.commands.config import compose, plain, typed
 from detector.console import console, say
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
-from detector.datasets.splits import training_splits
+from detector.datasets.splits import record_splits, recorded_splits, training_splits
 from detector.errors import UserError
 from detector.files import BEST, LAST, write_json
 
@@ -66,7 +66,9 @@ def run(cfg: DictConfig, interactive: bool = False) -> Path:
     source = typed(DataSource, cfg.data, "data")
     source.keep_clear_of(cfg.out)
     dataset = read_dataset(source)
-    splits = training_splits(dataset, source)
+    # A run that failed before its first checkpoint has learnt nothing, and may start again on other images.
+    recorded = recorded_splits(earlier, dataset, source) if earlier and any(earlier.glob("*.ckpt")) else None
+    splits = recorded or training_splits(dataset, source)
     say(
         f"{len(splits[0]):,} images to train on and {len(splits[1]):,} to validate on; classes: {len(dataset.classes)}."
     )
@@ -92,6 +94,7 @@ def run(cfg: DictConfig, interactive: bool = False) -> Path:
     lock = FileLock(out / ".lock", blocking=False)
     try:
         ranks.on_first(lambda: _begin(cfg, out, lock))
+        ranks.on_first(lambda: record_splits(out, *splits))
         trainer.loggers = make_loggers(cfg, out) if ranks.is_first else []
         resume = runs.command_line("train", f"resume={out}")
         if result := job.run(trainer, ranks, out, resume, read_checkpoint(last)["training"] if last else {}):

@@ -9,7 +9,7 @@ import msgspec
 import torch
 
 from detector.errors import UserError
-from detector.files import atomic
+from detector.files import BEST, LAST, atomic
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 
@@ -39,6 +39,13 @@ def read_checkpoint(path: Path, lazily: bool = False) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade.")
     return content
+
+
+def training_history(path: Path) -> list[dict[str, float]]:
+    """Return the training log of the run whose folder holds the checkpoint `path`, or [] for any other file."""
+    if path.name not in (BEST, LAST) or not (last := path.with_name(LAST)).is_file():
+        return []
+    return read_checkpoint(last, lazily=True).get("training", {}).get("history", [])
 
 
 def load_network(path: Path) -> Network:

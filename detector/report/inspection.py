@@ -9,9 +9,9 @@ from rich.text import Text
 
 from detector.boxes.anchors import fit_anchors, shape_iou
 from detector.data.framing import TOO_SMALL, input_shapes, too_small
-from detector.datasets.fingerprints import identical_files
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Records
+from detector.datasets.splits.fingerprints import identical_files
 
 ANCHORS = 9
 

@@ -1,9 +1,9 @@
 import pytest
 
-from detector.datasets.fingerprints import identical_files
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
 from detector.datasets.splits import named_split, training_splits, with_classes
+from detector.datasets.splits.fingerprints import identical_files
 from detector.errors import UserError
 from tests.datasets.sets import BOX, picture, read, voc_files, write, xml
 
