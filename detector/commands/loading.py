@@ -1,4 +1,4 @@
-"""Opening the model that a command's keys name."""
+"""Open the model that a command's keys name."""
 
 import gc
 from collections.abc import Iterator
@@ -10,29 +10,34 @@ from omegaconf import DictConfig
 from detector.commands.config import typed
 from detector.errors import UserError
 from detector.inference.detector import Detector
-from detector.inference.loading import Loading
+from detector.inference.loading import Loading, load
 
 
 def loading_options(cfg: DictConfig) -> Loading:
+    """Read the keys of conf/weights.yaml and conf/loading.yaml, and check them."""
     if cfg.weights is None:
         raise UserError("Name the model with weights=, such as weights=runs/train-1/best.ckpt.")
     return typed(Loading, cfg)
 
 
-def load_detector(cfg: DictConfig, device: object = None, optimised: bool = True) -> Detector:
-    """The keys are those of conf/weights.yaml and conf/loading.yaml; `device` takes the place of the key.
+def load_detector(cfg: DictConfig, device: object = None, quick_start: bool = False) -> Detector:
+    """Open the model that the keys of conf/weights.yaml and conf/loading.yaml describe.
 
     Args:
-        optimised: settle on the fastest runtime at once, so that no result depends on the number of pictures.
+        cfg: the command's settings.
+        device: takes the place of the key `device`, if it is given.
+        quick_start: prefer a short start-up to a high throughput, since there are only a few pictures.
     """
     options = loading_options(cfg)
+    if device is not None:
+        options = replace(options, device=str(device))
     with _without_collection():
-        return Detector.open(options if device is None else replace(options, device=str(device)), optimised)
+        return Detector(load(options, quick_start))
 
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Importing torch and timm makes a million objects that live to the end. Spare the collector walking them."""
+    """Pause the garbage collector, which would walk the million lasting objects that importing torch makes."""
     gc.disable()
     try:
         yield

@@ -54,7 +54,7 @@ def run(cfg: DictConfig) -> None:
     if not job.source:
         raise UserError("Name the pictures with source=: a file, folder, glob, camera number or stream address.")
     source = Source.find(job.source)
-    detector = load_detector(cfg, optimised=source.length is None or source.length >= MANY)
+    detector = load_detector(cfg, quick_start=source.length is not None and source.length < MANY)
     out = new_folder(job.out, "predict")
     conf = detector.spec.conf if settings.conf is None else settings.conf
     tiles = f", tiles of {detector.spec.tile}" if detector.spec.tile else ""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from detector.inference.loading import Loaded, Loading, RuntimeName, load
 from detector.inference.pipeline import detect_each, detect_many
@@ -13,6 +15,7 @@ from detector.inference.postprocess import MAX_DET, NMS_IOU, Postprocess
 from detector.inference.result import Result
 from detector.inference.runtimes.base import Precision
 from detector.inference.sources import OnError, Picture, Source, fail, listed, warn_and_skip
+from detector.model.spec import height_and_width
 
 if TYPE_CHECKING:
     import torch
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
     from detector.model.network import Network
 
 Pictures = Picture | Iterable[Picture] | Source | int
-MANY = 32  # so many pictures, in one call or over time, are worth setting up the fastest runtime for
+MANY = 32  # from this many pictures on, the time that a faster set-up takes is won back
 
 
 class Detector:
@@ -31,10 +34,8 @@ class Detector:
     >>> found.boxes, found.scores, found.names
     """
 
-    def __init__(self, loaded: Loaded, network: Callable[[], Network]) -> None:
-        self.spec, self.runtime, self._faster = loaded
-        self._network = network
-        self._seen = 0
+    def __init__(self, loaded: Loaded) -> None:
+        self.spec, self.runtime, self._network = loaded
 
     @classmethod
     def load(
@@ -62,29 +63,22 @@ class Detector:
         cfg, names = (Path(file).expanduser() if file else None for file in (cfg, names))
         sides = (size[0], size[-1]) if isinstance(size, Sequence) else size
         place = None if device is None else str(device)
-        return cls.open(Loading(weights, cfg, names, sides, letterbox, tile, runtime, place, precision))
-
-    @classmethod
-    def open(cls, options: Loading, optimised: bool = False) -> Detector:
-        """`load`, with its arguments in one piece. `optimised` goes to the fastest runtime directly."""
-        return cls(load(options, optimised), options.network)
+        return cls(load(Loading(weights, cfg, names, sides, letterbox, tile, runtime, place, precision)))
 
     @classmethod
     def from_network(cls, network: Network, dtype: torch.dtype) -> Detector:
         """Run a network's present weights on its own device, in `dtype`, with no set-up and no change to it."""
         from detector.inference.runtimes.pytorch import TorchRuntime
 
-        return cls(Loaded(network.spec, TorchRuntime(network, dtype)), lambda: network)
+        return cls(Loaded(network.spec, TorchRuntime(network, dtype), lambda: network))
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.spec.classes
 
     def optimise(self) -> Detector:
-        """Move to the fastest runtime now, as a server would before its first request, rather than when it pays."""
-        faster, self._faster = self._faster, None
-        if faster:
-            self.runtime = faster()
+        """Compile the model now, as a server would before its first request. No answer changes by it."""
+        self.predict(np.zeros((*height_and_width(self.spec.size), 3), np.uint8))
         return self
 
     def predict(
@@ -123,9 +117,6 @@ class Detector:
         settings = Postprocess(self.spec.conf if conf is None else conf, nms_iou, max_det, multi_label)
         pictures, count, live = _opened(images, on_error)
         many = count is None or count >= MANY
-        self._seen += count or 0
-        if many or self._seen >= MANY:
-            self.optimise()
         if live or count == 1:
             return detect_each(pictures, self.spec, self.runtime, settings, on_error)
         return detect_many(pictures, self.spec, self.runtime.for_many() if many else self.runtime, settings, on_error)

@@ -1,4 +1,8 @@
-"""From a model's file to the runtime that suits it and the hardware. Only the libraries that it needs are imported."""
+"""Open a model's file in the runtime that suits the file and the hardware.
+
+The runtime and its precision are chosen once, and the whole model is read into memory. Each library is imported only
+when it is needed, because importing takes longer than finding the objects in a picture.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,13 @@ import platform
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, get_args
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from detector.console import say, warn
 from detector.errors import UserError, nearest
@@ -30,13 +35,15 @@ if TYPE_CHECKING:
     from detector.model.network import Network
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
-RUNTIMES_FOR = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}  # any of them runs the other files
-IN_FOLDER = (BEST, "model.xml", "model.onnx", "model.weights")
+# The runtimes that can run each type of export, the fastest first. Any other file holds a PyTorch network.
+EXPORT_RUNTIMES: dict[str, tuple[RuntimeName, ...]] = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",)}
+NETWORK_RUNTIMES: tuple[RuntimeName, ...] = ("openvino", "torch", "onnxruntime")
+NAMES_IN_FOLDER = (BEST, *(f"model{suffix}" for suffix in (*EXPORT_RUNTIMES, ".weights")))
 
 
 @dataclass(frozen=True)
 class Loading:
-    """Which model to run, and how. conf/loading.yaml explains each key."""
+    """Which model to run, and how. `Detector.load` and conf/loading.yaml explain each field."""
 
     weights: Path
     cfg: Path | None = None
@@ -58,14 +65,20 @@ class Loading:
             raise UserError(f"tile={self.tile} does not work: a tile has at least {GRID} pixels, or 0 for none.")
         if self.size is not None:
             checked_size(self.size)
+        if self.runtime == "onnxruntime" and self.precision not in ("auto", "fp32"):
+            raise UserError(f"runtime=onnxruntime computes in fp32. For precision={self.precision}, use runtime=auto.")
 
     def adjusted(self, spec: ModelSpec) -> ModelSpec:
+        """Return `spec` with the size, letterbox and tile that were asked for in place of its own."""
         given = {key: value for key in ("size", "letterbox", "tile") if (value := getattr(self, key)) is not None}
-        return replace(spec, **given | ({"tile": None} if self.tile == 0 else {}))
+        if self.tile == 0:
+            given["tile"] = None
+        return structs.replace(spec, **given)
 
     def file(self) -> Path:
-        """`weights`, or the model inside it if it is a run's or an export's folder."""
-        path = next(filter(Path.is_file, [self.weights, *(self.weights / name for name in IN_FOLDER)]), None)
+        """Return the model's file: `weights` itself, or the model inside it if it is a run's or an export's folder."""
+        places = [self.weights, *(self.weights / name for name in NAMES_IN_FOLDER)]
+        path = next(filter(Path.is_file, places), None)
         if path is None:
             raise UserError(f"There is no model at {self.weights}. A run's folder holds its model as best.ckpt.")
         if path.suffix != ".weights" and (self.cfg or self.names):
@@ -73,101 +86,120 @@ class Loading:
         return path
 
     def network(self) -> Network:
+        """Read the PyTorch network from a checkpoint or from Darknet weights."""
         from detector.model.checkpoint import load_network
         from detector.model.darknet_files import load_darknet
 
-        if (path := self.file()).suffix in RUNTIMES_FOR:
-            raise UserError(f"{path} is an export already. Give the checkpoint or Darknet weights that it came from.")
+        path = self.file()
+        if path.suffix in EXPORT_RUNTIMES:
+            _refuse_export(path)
         return load_darknet(path, self.cfg, self.names) if path.suffix == ".weights" else load_network(path)
 
 
 class Loaded(NamedTuple):
+    """A model that is ready to run, and that no longer depends on any file."""
+
     spec: ModelSpec
     runtime: Runtime
-    faster: Callable[[], Runtime] | None = None  # makes a runtime that is worth its set-up for many pictures
+    network: Callable[[], Network]  # gives the PyTorch network, for exporting
 
 
-def load(options: Loading, at_once: bool = False) -> Loaded:
-    """With runtime=auto on a CPU, start with whatever is ready soonest, unless the fastest is wanted `at_once`."""
+def load(options: Loading, quick_start: bool = False) -> Loaded:
+    """Open a model.
+
+    Args:
+        options: the model's file, and how to run it.
+        quick_start: with `runtime="auto"` on a CPU, take the runtime that is ready soonest instead of the one that
+            runs fastest, and compute in fp32. This suits a process that ends after a few pictures.
+    """
     path = options.file()
-    if options.runtime not in ("auto", *RUNTIMES_FOR.get(path.suffix, [options.runtime])):
-        raise UserError(f"runtime={options.runtime} cannot run {path}. {nearest('', RUNTIMES_FOR[path.suffix])}")
-    if options.runtime == "onnxruntime" and options.precision not in ("auto", "fp32"):
-        raise UserError(f"runtime=onnxruntime computes in fp32. For precision={options.precision}, use runtime=auto.")
-    loaded = (_load_export if path.suffix in RUNTIMES_FOR else _load_network)(path, options, at_once)
+    runtimes = EXPORT_RUNTIMES.get(path.suffix, NETWORK_RUNTIMES)
+    if options.runtime not in ("auto", *runtimes):
+        raise UserError(f"runtime={options.runtime} cannot run {path}. {nearest('', runtimes)}")
+    quick_start = quick_start and options.runtime == "auto" and options.precision in ("auto", "fp32")
+    opener = _open_export if path.suffix in EXPORT_RUNTIMES else _open_network
+    loaded = opener(path, options, quick_start)
     return loaded._replace(spec=options.adjusted(loaded.spec))
 
 
-def _load_export(path: Path, options: Loading, at_once: bool) -> Loaded:
-    if path.suffix == ".onnx" and options.runtime != "openvino":
-        device = _onnx_device(options)
-        settled = options.runtime == "onnxruntime" or device != "cpu"
-        if settled or (options.precision in ("auto", "fp32") and not at_once):
-            from detector.inference.runtimes.ort import OnnxRuntime
-
-            runtime = OnnxRuntime(path, device)
-            faster = None if settled else lambda: _openvino(path, options).runtime
-            return Loaded(stored_spec(runtime.metadata.get(SPEC_KEY), path), runtime, faster)
-    elif options.device and _device(options) != "cpu":
-        warn(f"OpenVINO runs on the CPU, not on {options.device}.")
-    return _openvino(path, options)
+def _open_export(path: Path, options: Loading, quick_start: bool) -> Loaded:
+    runtimes = EXPORT_RUNTIMES[path.suffix]
+    name = runtimes[0] if options.runtime == "auto" else options.runtime
+    if options.runtime == "auto" and "onnxruntime" in runtimes and (quick_start or _onnx_device(options) != "cpu"):
+        name = "onnxruntime"
+    spec, runtime = EXPORT_OPENERS[name](path, options)
+    if options.device and _device(options) != "cpu" and " on cpu" in runtime.name:
+        advice = " For CUDA, install onnxruntime-gpu." if "onnxruntime" in runtimes else ""
+        warn(f"{path} runs on the CPU, not on {options.device}.{advice}")
+    return Loaded(spec, runtime, partial(_refuse_export, path))
 
 
-def _load_network(path: Path, options: Loading, at_once: bool) -> Loaded:
+def _open_network(path: Path, options: Loading, quick_start: bool) -> Loaded:
     if options.runtime == "onnxruntime":
         from detector.inference.runtimes.graph import to_onnx
         from detector.inference.runtimes.ort import OnnxRuntime
 
         network = options.network()
-        return Loaded(network.spec, OnnxRuntime(to_onnx(network), _onnx_device(options)))
-    if options.runtime != "openvino" and ((device := _device(options)) != "cpu" or options.runtime == "torch"):
+        return Loaded(network.spec, OnnxRuntime(to_onnx(network), _onnx_device(options)), lambda: network)
+    device = "cpu" if options.runtime == "openvino" else _device(options)
+    if options.runtime == "torch" or device != "cpu":
         network = options.network()
-        return Loaded(network.spec, _pytorch(network, device, options.precision))
+        return Loaded(network.spec, _pytorch(network, device, options.precision), lambda: network)
 
-    entry = cache.entry_for(_files(path, options))
+    if quick_start:
+        options = replace(options, precision="fp32")  # so the answer is the same whether or not it is in the cache
+    contents = _contents(path, options)
+    entry = cache.entry_for(contents.values())
     if cache.use(entry):
         try:
-            return _openvino(entry, options)
+            return Loaded(*_open_openvino(entry, options), partial(_network_from, contents))
         except UserError:
-            cache.drop(entry)
+            cache.drop(entry)  # it is damaged, so convert the model again
     network = options.network()
-    faster = partial(_converted, network, entry, options)
-    if at_once or options.runtime == "openvino":
-        return Loaded(network.spec, faster())
-    return Loaded(
-        network.spec, _pytorch(network, "cpu", "fp32" if options.precision == "auto" else options.precision), faster
-    )
+    if quick_start:
+        return Loaded(network.spec, _pytorch(network, "cpu", "fp32"), lambda: network)
+    # A running training may have replaced the file since it was hashed. That network must not take the old one's entry.
+    unchanged = _contents(path, options) == contents
+    return Loaded(network.spec, _converted(network, options, entry if unchanged else None), lambda: network)
 
 
-def _files(path: Path, options: Loading) -> list[Path]:
-    """Every file that may go into the model."""
+def _contents(path: Path, options: Loading) -> dict[str, bytes]:
+    """Read the files that make up a network, by their usual suffixes. `Loading.network` reports a missing one."""
     if path.suffix != ".weights":
-        return [path]
+        return {".ckpt": path.read_bytes()}
     cfg = options.cfg or path.with_suffix(".cfg")
-    names = [options.names] if options.names else [path.with_suffix(".names"), cfg.with_suffix(".names")]
-    if not all(file.is_file() for file in (cfg, options.names) if file):
-        options.network()  # it says which one is missing
-    return [path, cfg, *filter(Path.is_file, names)]
+    beside = filter(Path.is_file, [path.with_suffix(".names"), cfg.with_suffix(".names")])
+    files = {".weights": path, ".cfg": cfg, ".names": options.names or next(beside, None)}
+    return {suffix: file.read_bytes() if file.is_file() else b"" for suffix, file in files.items() if file}
+
+
+def _network_from(contents: dict[str, bytes]) -> Network:
+    """Build the network from what its files held when they were loaded. The first of them holds the weights."""
+    with TemporaryDirectory() as folder:
+        copies = {Path(folder, f"model{suffix}"): content for suffix, content in contents.items()}
+        for path, content in copies.items():
+            path.write_bytes(content)
+        return Loading(next(iter(copies))).network()
+
+
+def _refuse_export(path: Path) -> NoReturn:
+    raise UserError(f"{path} is an export already. Give the checkpoint or Darknet weights that it came from.")
 
 
 def _device(options: Loading) -> str:
     if options.device:
         return options.device.replace("cpu:0", "cpu")
-    # Asking torch takes a second or more, so look for a sign of a GPU first.
-    possible = platform.system() == "Darwin" or os.path.exists("/dev/kfd") or shutil.which("nvidia-smi")
-    return str(best_device()) if possible else "cpu"
+    # Importing torch to ask it takes a second or more, so look for a sign of a GPU first.
+    may_have_gpu = platform.system() == "Darwin" or os.path.exists("/dev/kfd") or shutil.which("nvidia-smi")
+    return str(best_device()) if may_have_gpu else "cpu"
 
 
 def _onnx_device(options: Loading) -> str:
-    if options.device and _device(options) == "cpu":
+    if options.device and not options.device.startswith("cuda"):
         return "cpu"
     from detector.inference.runtimes.ort import has_cuda
 
-    if has_cuda():
-        return options.device or "cuda"
-    if options.device:
-        warn(f"ONNX files run on the CPU here, not on {options.device}. For CUDA, install onnxruntime-gpu.")
-    return "cpu"
+    return (options.device or "cuda") if has_cuda() else "cpu"
 
 
 def _pytorch(network: Network, name: str, precision: Precision) -> Runtime:
@@ -184,21 +216,8 @@ def _pytorch(network: Network, name: str, precision: Precision) -> Runtime:
     return runtime(network.to(device), DTYPES.get(precision, native))
 
 
-def _openvino(path: Path, options: Loading) -> Loaded:
-    from detector.inference.runtimes import ov
-
-    model, spec = ov.read(path)
-    return Loaded(spec, _openvino_runtime(model, spec, options))
-
-
-def _openvino_runtime(model: Model, spec: ModelSpec, options: Loading) -> Runtime:
-    from detector.inference.runtimes.ov import ANY, OpenVinoRuntime
-
-    spec = options.adjusted(spec)
-    return OpenVinoRuntime(model, options.precision, ANY if spec.letterbox else height_and_width(spec.size))
-
-
-def _converted(network: Network, entry: Path, options: Loading) -> Runtime:
+def _converted(network: Network, options: Loading, entry: Path | None) -> Runtime:
+    """Convert a network for OpenVINO, check the conversion, and keep it in the cache's `entry`."""
     from detector.inference.runtimes import ov
     from detector.inference.runtimes.graph import to_onnx
 
@@ -212,5 +231,32 @@ def _converted(network: Network, entry: Path, options: Loading) -> Runtime:
             raise UserError(f"{problem} Use runtime=torch.") from error
         warn(f"{problem} PyTorch runs it instead; runtime=torch skips this attempt.")
         return _pytorch(network, "cpu", options.precision)
-    cache.store(entry, partial(ov.save, model))
+    if entry:
+        cache.store(entry, partial(ov.save, model))
     return _openvino_runtime(model, network.spec, options)
+
+
+def _openvino_runtime(model: Model, spec: ModelSpec, options: Loading) -> Runtime:
+    from detector.inference.runtimes.ov import ANY, OpenVinoRuntime
+
+    spec = options.adjusted(spec)
+    follows_picture = spec.letterbox and not spec.centred
+    return OpenVinoRuntime(model, options.precision, ANY if follows_picture else height_and_width(spec.size))
+
+
+def _open_openvino(path: Path, options: Loading) -> tuple[ModelSpec, Runtime]:
+    from detector.inference.runtimes import ov
+
+    model, spec = ov.read(path)
+    return spec, _openvino_runtime(model, spec, options)
+
+
+def _open_onnxruntime(path: Path, options: Loading) -> tuple[ModelSpec, Runtime]:
+    from detector.inference.runtimes.ort import OnnxRuntime
+
+    runtime = OnnxRuntime(path, _onnx_device(options))
+    return stored_spec(runtime.metadata.get(SPEC_KEY), path), runtime
+
+
+# A new type of export is a function here, its name in `RuntimeName`, and its suffix in `EXPORT_RUNTIMES`.
+EXPORT_OPENERS = {"openvino": _open_openvino, "onnxruntime": _open_onnxruntime}

@@ -6,6 +6,7 @@ import numpy as np
 from detector.model.spec import Size, height_and_width
 
 PAD = 114  # the grey that fills the input beyond the image
+DARKNET_PAD = 128  # Darknet fills it with 0.5
 
 
 def fitted(width: int, height: int, size: Size) -> tuple[int, int]:

@@ -218,7 +218,8 @@ def format_cfg(spec: ModelSpec) -> str:
     height, width = height_and_width(spec.size)
     net: dict[str, object] = {"batch": 1, "subdivisions": 1, "width": width, "height": height, "channels": 3}
     net["letter_box"] = 1 if spec.letterbox else None
-    return "\n".join(
+    note = "# Trained in Darknet, with each picture in the middle of the input.\n" if spec.centred else ""
+    return note + "\n".join(
         f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in options.items() if value is not None)
         for name, options in [("net", net), *(_written(spec, place) for place in range(len(spec.layers)))]
     )

@@ -26,7 +26,10 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
     """Load a trained model. By default `cfg` and `names` lie beside `weights`; with no names, classes are numbered."""
     _, stored = _extent(weights)
     cfg = cfg or weights.with_suffix(".cfg")
-    spec = parse_cfg(_read_text(cfg, "cfg", errors="replace"), cfg)  # comments come in any encoding
+    text = _read_text(cfg, "cfg", errors="replace")  # comments come in any encoding
+    spec = parse_cfg(text, cfg)
+    # The export of a model that was trained here keeps the padding that it was trained with. Any other gets Darknet's.
+    spec = replace(spec, centred=text != format_cfg(spec))
     if stored != (needed := sum(_lengths(spec.layers))):
         raise UserError(
             f"{weights} holds {stored:,} values, but {cfg} needs {needed:,}. "
@@ -107,7 +110,7 @@ def _in_darknet_terms(network: Network) -> tuple[ModelSpec, list[Tensor]]:
         else:
             layers.append(layer)
         moved.append(len(layers) - 1)
-    return ModelSpec(spec.classes, tuple(layers), spec.size, letterbox=spec.letterbox), tensors
+    return ModelSpec(spec.classes, tuple(layers), spec.size, letterbox=spec.letterbox, centred=spec.centred), tensors
 
 
 def _in_file_order(block: ConvBlock) -> list[Tensor]:

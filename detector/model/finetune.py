@@ -31,7 +31,8 @@ def with_classes(network: Network, classes: Sequence[str]) -> Network:
             layers[head] = replace(layers[head], filters=len(layer.scale.anchors) * len(rows))
             for key, start in ((f"blocks.{head}.conv.weight", 0.0), (f"blocks.{head}.conv.bias", NEW_CLASS_BIAS)):
                 state[key] = chosen(state[key], start)
-    copy = Network(replace(network.spec, classes=tuple(classes), layers=tuple(layers)))
+    # Training pads pictures in our own way, so the copy will no longer expect Darknet's.
+    copy = Network(replace(network.spec, classes=tuple(classes), layers=tuple(layers), centred=False))
     copy.load_state_dict(state)
     return copy.train(network.training)
 

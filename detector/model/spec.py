@@ -26,6 +26,7 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     conf: float = DEFAULT_CONF  # `predict`'s default threshold
     tile: int | None = None  # pictures are cut into squares of this many pixels before any resizing
     voting: bool = False  # a box that NMS keeps moves to the mean of the predictions around it
+    centred: bool = False  # `letterbox` pads as Darknet does: to the whole of `size`, with the picture in the middle
 
     @property
     def scales(self) -> tuple[Scale, ...]:

@@ -101,7 +101,7 @@ class BlobFinder(Runtime):
 
 
 def blob_detector(**settings):
-    return Detector(Loaded(ModelSpec(CLASSES, (), **settings), BlobFinder()), small_network)
+    return Detector(Loaded(ModelSpec(CLASSES, (), **settings), BlobFinder(), small_network))
 
 
 def scene(width, height, boxes, labels=None):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from detector import Detector, UserError
 from detector.inference.detector import MANY
+from detector.inference.loading import Loading, load
 from detector.inference.runtimes import cache, graph
 from detector.model.checkpoint import save_checkpoint
 from tests.inference.models import assert_same, blob_detector, photo, save, scene, small_network
@@ -75,28 +76,51 @@ def test_a_result_plots_itself(tmp_path):
     assert Image.open(BytesIO(found._repr_jpeg_())).size == (200, 100)
 
 
-def test_one_picture_waits_for_no_conversion_but_many_get_it(checkpoint):
-    detector = Detector.load(checkpoint, device="cpu")
-    expected = detector.predict(MIXED)
-    assert detector.runtime.name.startswith("PyTorch")
-    assert_same(detector.predict(MIXED * MANY)[-len(MIXED) :], expected)
-    assert detector.runtime.name.startswith("OpenVINO")
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
+def test_an_answer_does_not_depend_on_what_came_before(checkpoint, precision):
+    detector = Detector.load(checkpoint, device="cpu", precision=precision)
+    runtime, expected = detector.runtime, [detector.predict(image)[0] for image in MIXED]
+    assert_same(detector.predict(MIXED * MANY)[-len(MIXED) :], expected, pixels=1e-3)
     with ThreadPoolExecutor(4) as pool:
-        assert_same([found for [found] in pool.map(detector.predict, MIXED)], expected)
+        assert_same([found for [found] in pool.map(detector.optimise().predict, MIXED)], expected, pixels=1e-3)
+    assert detector.runtime is runtime
 
 
-def test_the_cache_follows_content_and_mends_itself(checkpoint, tmp_path):
-    def load():
-        return Detector.load(tmp_path / "copy.ckpt", device="cpu")
+@pytest.mark.parametrize("name", ["model.ckpt", "model.weights", "model.onnx", "model.xml"])
+def test_a_loaded_model_never_reads_its_files_again(checkpoint, tmp_path, name):
+    path = tmp_path / "files" / name
+    path.parent.mkdir()
+    if path.suffix == ".ckpt":
+        shutil.copy(checkpoint, path)
+    else:
+        Detector.load(checkpoint, runtime="torch").export(path)
+    expected = Detector.from_network(small_network(), torch.float32).predict(MIXED)
+    converted, cached = Detector.load(path, device="cpu"), Detector.load(path, device="cpu")
+    for file in [*path.parent.iterdir(), *(tmp_path / "cache").rglob("model.*")]:
+        with file.open("r+b") as opened:  # in place, which a memory map would see
+            opened.write(bytes(file.stat().st_size))
+    for number, detector in enumerate([converted, cached]):
+        assert_same(detector.predict(MIXED * 4), expected * 4)
+        if path.suffix in (".ckpt", ".weights"):
+            assert_same(Detector.load(detector.export(f"again{number}.onnx")).predict(MIXED), expected)
+
+
+def test_a_quick_start_converts_nothing_and_the_cache_follows_content(checkpoint, tmp_path):
+    def runtime():
+        return load(Loading(tmp_path / "copy.ckpt", device="cpu"), quick_start=True).runtime.name
 
     Detector.load(checkpoint, runtime="openvino")
     shutil.copy(checkpoint, tmp_path / "copy.ckpt")
-    assert load().runtime.name.startswith("OpenVINO")
+    assert runtime() == "OpenVINO on cpu, fp32"
     save_checkpoint(tmp_path / "copy.ckpt", small_network(seed=1))
-    assert load().runtime.name.startswith("PyTorch")
+    assert runtime() == "PyTorch on cpu, fp32"
     shutil.copy(checkpoint, tmp_path / "copy.ckpt")
-    cache.entry_for([checkpoint]).write_text("<damaged")
-    assert load().runtime.name.startswith("PyTorch")
+    cache.entry_for([checkpoint.read_bytes()]).write_text("<damaged")
+    assert runtime() == "PyTorch on cpu, fp32"
+
+
+def test_the_cache_depends_on_the_code_that_converts():
+    assert all(any(cache.PACKAGE.glob(pattern)) for pattern in cache.CODE)
 
 
 def test_the_cache_is_bounded_and_need_not_be_writable(tmp_path, monkeypatch):
@@ -112,7 +136,7 @@ def test_the_cache_is_bounded_and_need_not_be_writable(tmp_path, monkeypatch):
 def test_a_wrong_conversion_is_not_used(checkpoint, monkeypatch, capsys):
     other = graph.to_onnx(small_network(seed=1))
     monkeypatch.setattr(graph, "to_onnx", lambda _: other)
-    assert Detector.load(checkpoint, device="cpu").optimise().runtime.name.startswith("PyTorch")
+    assert Detector.load(checkpoint, device="cpu").runtime.name.startswith("PyTorch")
     assert "does not match" in capsys.readouterr().out
 
 

@@ -7,7 +7,8 @@ from detector.inference.postprocess import Found
 from detector.inference.preprocess import prepare
 from detector.inference.seams import merge_tiles
 from detector.media.resizing import PAD, fitted, resize
-from tests.inference.models import blob_detector, save, scene
+from detector.model.darknet_files import load_darknet, save_darknet
+from tests.inference.models import blob_detector, save, scene, small_network
 
 
 def test_fitted():
@@ -89,3 +90,22 @@ def test_an_object_seen_twice_keeps_its_better_box():
     parts = [Found(np.array([box], float), np.array([score]), np.array([0])) for box, score in seen]
     merged = merge_tiles(parts, np.array([[0, 0, 100, 100], [80, 0, 180, 100]]), 0.45)
     assert (merged.boxes.tolist(), merged.scores.tolist()) == ([[83, 11, 97, 31]], [0.8])
+
+
+@pytest.mark.parametrize(("width", "height", "inside"), [(500, 333, np.s_[69:346]), (333, 500, np.s_[:, 69:346])])
+def test_darknet_weights_are_padded_as_darknet_pads_them(tmp_path, width, height, inside):
+    """333 * 416 // 500 is 277, which leaves (416 - 277) // 2 = 69 before the picture."""
+    save_darknet(small_network(size=416), tmp_path / "ours.weights")
+    (cfg := tmp_path / "theirs.cfg").write_text("# Testing\n" + (tmp_path / "ours.cfg").read_text())
+    theirs = load_darknet(tmp_path / "ours.weights", cfg)
+    expected = np.full((416, 416, 3), 128, np.uint8)
+    expected[inside] = 0
+    [view] = prepare(np.zeros((height, width, 3), np.uint8), theirs.spec).views
+    assert np.array_equal(view.pixels, expected)
+    np.testing.assert_allclose(
+        view.to_picture(np.array([[208, 208, 416, 416]])), [[width / 2, height / 2, width, height]], atol=1
+    )
+
+    save_darknet(theirs, tmp_path / "again.weights")
+    assert load_darknet(tmp_path / "again.weights").spec.centred
+    assert not load_darknet(tmp_path / "ours.weights").spec.centred

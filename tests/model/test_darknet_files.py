@@ -76,7 +76,7 @@ def test_where_the_cfg_and_names_come_from(weights):
 def test_files_saved_on_windows(weights):
     weights.with_suffix(".cfg").write_bytes(CFG.replace("\n", "\r\n").encode("utf-8-sig") + "# größe".encode("cp1252"))
     weights.with_suffix(".names").write_bytes("cat \r\ndog\r\n\r\n".encode("utf-8-sig"))
-    assert load_darknet(weights).spec == replace(small_spec(), classes=CLASSES)
+    assert load_darknet(weights).spec == replace(small_spec(), classes=CLASSES, centred=True)
 
 
 @pytest.mark.parametrize(

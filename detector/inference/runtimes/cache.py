@@ -16,16 +16,16 @@ from detector.errors import UserError
 
 MAX_BYTES = 2 * 2**30
 MODEL = "model.xml"
-PACKAGE = Path(__file__).parents[1]
-CODE = ("model/*.py", "boxes/priors.py", "inference/graph.py", "inference/metadata.py")  # what a conversion depends on
+PACKAGE = Path(__file__).parents[2]
+CODE = ("model/*.py", "boxes/priors.py", "inference/runtimes/*.py")  # what a conversion depends on
 
 
-def entry_for(files: Iterable[Path]) -> Path:
-    """Where the model that is made of these files is, or would be, cached."""
+def entry_for(contents: Iterable[bytes]) -> Path:
+    """Where the model whose files have these contents is, or would be, cached."""
+    code = sorted(path for pattern in CODE for path in PACKAGE.glob(pattern))
     digest = hashlib.sha256()
-    for path in [*files, *sorted(path for pattern in CODE for path in PACKAGE.glob(pattern))]:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+    for content in [*contents, *map(Path.read_bytes, code)]:
+        digest.update(hashlib.sha256(content).digest())
     root = Path(os.environ.get("DETECTOR_CACHE") or user_cache_path("detector"))
     return root / "openvino" / digest.hexdigest()[:32] / MODEL
 

@@ -9,7 +9,8 @@ from detector.errors import UserError
 from detector.model.spec import ModelSpec
 
 SPEC_KEY = "detector_spec"
-PLAIN_KEYS = ("classes", "size", "letterbox", "conf", "tile", "voting")  # what another program needs, each as JSON
+# What another program needs, each as JSON.
+PLAIN_KEYS = ("classes", "size", "letterbox", "centred", "conf", "tile", "voting")
 
 
 def to_metadata(spec: ModelSpec) -> dict[str, str]:

@@ -22,6 +22,7 @@ MAX_LANES = 8
 SMALL_MODEL_BYTES = 4_000_000  # so thin a network is no faster in bf16, only less exact
 
 core = ov.Core()
+core.set_property({"ENABLE_MMAP": False})  # a mapped .bin file would change the model if it were overwritten
 _first_use = Lock()
 
 

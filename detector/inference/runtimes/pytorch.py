@@ -27,9 +27,10 @@ class TorchRuntime(Runtime):
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
         self.device, self.dtype = network.mean.device, dtype
         self.network = folded(network).eval().requires_grad_(False)
+        layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         for conv in self.network.modules():
             if isinstance(conv, torch.nn.Conv2d):  # autocast would cast these weights anew for every batch
-                conv.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                conv.to(dtype, memory_format=layout)  # type: ignore[call-overload]
         height, width = height_and_width(network.spec.size)
         self.batch = min(max(BATCH_PIXELS // (height * width), 1), MAX_BATCH)
         self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1
