@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -12,6 +13,9 @@ from detector.errors import UserError
 
 RUNS = Path("runs")
 BEST, LAST = "best.ckpt", "last.ckpt"  # in a training run's folder
+WINDOWS_CLAIM = ".claimed"  # Windows cannot lock a folder, but deletes this file when its process ends
+
+_claims: dict[Path, int] = {}  # the folders that this process has reserved, and their open handles
 
 
 @contextmanager
@@ -37,16 +41,51 @@ def write_json(path: Path, document: Any, indent: int | None = None) -> None:
 
 
 def new_folder(out: Path | None, name: str) -> Path:
-    """Make a folder for results: `out`, which must hold nothing yet, or else the next free `runs/NAME-N`."""
+    """Make a folder for results, which no other process can then take.
+
+    Args:
+        out: the folder, which must hold nothing yet. None stands for the next free `runs/NAME-N`.
+        name: the command's name.
+    """
     if out is None:
-        for number in count(1):
-            try:
-                (out := RUNS / f"{name}-{number}").mkdir(parents=True)
-            except FileExistsError:
-                continue
-            return out
-    assert out is not None
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        return next(folder for number in count(1) if _create(folder := RUNS / f"{name}-{number}") and _claim(folder))
+    _create(out)
+    claimed = out.is_dir() and _claim(out)
+    if not out.is_dir() or any(path.name != WINDOWS_CLAIM for path in out.iterdir()):
         raise UserError(f"{out} already holds files, and results are never overwritten. Choose another out=.")
-    out.mkdir(parents=True, exist_ok=True)
+    if not claimed:
+        raise UserError(f"Another run is about to write its results to {out}. Choose another out=.")
     return out
+
+
+def _create(folder: Path) -> bool:
+    """Create a folder, and return whether it is new."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def _claim(folder: Path) -> bool:
+    """Reserve a folder that is still empty, and return whether that worked. The claim ends with this process."""
+    for earlier in list(_claims):
+        if earlier == folder.resolve() or not earlier.is_dir() or set(os.listdir(earlier)) - {WINDOWS_CLAIM}:
+            os.close(_claims.pop(earlier))  # it is taken anew, or is gone, or is protected by its files
+    if sys.platform == "win32":
+        try:
+            handle = os.open(folder / WINDOWS_CLAIM, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError:
+            return False
+    else:
+        import fcntl
+
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)  # on the folder itself, so no file is left behind
+        except BlockingIOError:
+            os.close(handle)
+            return False
+    _claims[folder.resolve()] = handle
+    return True

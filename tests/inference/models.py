@@ -48,8 +48,8 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def private_folders(tmp_path, monkeypatch):
-    monkeypatch.setenv("DETECTOR_CACHE", str(tmp_path / "cache"))
+def private_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DETECTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
 
 

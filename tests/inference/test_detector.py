@@ -96,7 +96,7 @@ def test_a_loaded_model_never_reads_its_files_again(checkpoint, tmp_path, name):
         Detector.load(checkpoint, runtime="torch").export(path)
     expected = Detector.from_network(small_network(), torch.float32).predict(MIXED)
     converted, cached = Detector.load(path, device="cpu"), Detector.load(path, device="cpu")
-    for file in [*path.parent.iterdir(), *(tmp_path / "cache").rglob("model.*")]:
+    for file in [*path.parent.iterdir(), *cache.entry_for([]).parents[1].rglob("model.*")]:
         with file.open("r+b") as opened:  # in place, which a memory map would see
             opened.write(bytes(file.stat().st_size))
     for number, detector in enumerate([converted, cached]):
