@@ -1,6 +1,7 @@
 """The `detector` command."""
 
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from io import TextIOWrapper
@@ -14,6 +15,7 @@ COMMANDS = {
     "export": "write a model as ONNX, OpenVINO or Darknet files",
     "inspect": "show what a data set holds, and what is wrong with it",
 }
+FLAGS_WITHOUT_COMMAND = ("--version", "--hydra-help", "--shell-completion", "-sc")
 USAGE = "\n".join(
     [
         "usage: detector COMMAND [KEY=VALUE ...]\n",
@@ -24,17 +26,23 @@ USAGE = "\n".join(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. A user's mistake ends in its message and status 1, with no traceback."""
+    """Run a command. A user's mistake ends in a message and status 1, with no traceback.
+
+    Args:
+        arguments: The command's name and what follows it. By default, those of this process.
+    """
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a class name that the terminal cannot show must not end a run
     try:
         if command in ("-h", "--help"):
             print(USAGE)
-        elif command not in COMMANDS:
-            raise UserError(f"There is no command {command}. {nearest(command, COMMANDS)}")
-        else:
+        elif command in COMMANDS:
             _run(command, rest)
+        elif command in FLAGS_WITHOUT_COMMAND:
+            _run("train", [command, *rest])
+        else:
+            raise UserError(f"There is no command {command}. {nearest(command, COMMANDS)}")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
@@ -42,12 +50,45 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, arguments: list[str]) -> None:
-    from detector.commands.config import compose, help_text
+    from omegaconf.errors import OmegaConfBaseException
 
-    module = import_module(f"detector.commands.{command}")
-    if {"-h", "--help"} & {*arguments}:
-        print(help_text(command, module.__doc__ or ""))
-    elif command == "train":  # resuming and sweeping depend on the arguments as typed
-        module.run_arguments(arguments)
+    from detector.commands.config.arguments import split_arguments
+    from detector.commands.config.composing import compose, first_line
+
+    flags, overrides = split_arguments(arguments)
+    if _show(command, arguments, flags, overrides):
+        return
+    if flags.resolve or flags.package:
+        raise UserError("--resolve and --package go with --cfg job.")
+    if flags.multirun and command != "train":
+        raise UserError(f"Only train runs sweeps. Run {command} once for each value.")
+    try:
+        if command == "train":  # resuming and sweeping depend on the arguments as typed
+            import_module("detector.commands.train").run_arguments(arguments)
+        else:
+            cfg = compose(command, arguments)
+            import_module(f"detector.commands.{command}").run(cfg)
+    except OmegaConfBaseException as error:  # as when ~key has deleted a key that the command needs
+        raise UserError(f"Cannot read {error.full_key or 'the config'}: {first_line(error)}.") from error
+
+
+def _show(command: str, arguments: list[str], flags: Namespace, overrides: list[str]) -> bool:
+    """Print what the flags ask for, and say whether they asked for anything."""
+    from detector.commands.config import completion, showing
+    from detector.commands.config.composing import Request
+
+    if flags.help:
+        print(showing.help_text(command, import_module(f"detector.commands.{command}").__doc__ or ""))
+    elif flags.hydra_help:
+        print(showing.hydra_help_text())
+    elif flags.version:
+        print(showing.version_text())
+    elif flags.shell_completion:
+        print(completion.completion_text(overrides, COMMANDS))
+    elif flags.cfg:
+        print(showing.config_text(Request.parse(command, arguments), flags))
+    elif flags.info:
+        showing.show_info(Request.parse(command, arguments), flags.info)
     else:
-        module.run(compose(command, arguments))
+        return False
+    return True
