@@ -1,36 +1,46 @@
-"""Carrying a trained network over to new data: other classes, and frozen stages."""
+"""Carrying a trained network over to new data: changing its classes, and freezing stages of its backbone."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor, nn
+from torch import Tensor
 
 from detector.errors import some
 from detector.model.layers import IMAGE, Conv, Layer, Shortcut, Upsample, Yolo, output_shapes
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
+from detector.model.timm_backbones import unused_parameters
 
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
 
 
 def with_classes(network: Network, classes: Sequence[str]) -> Network:
-    """A copy that detects `classes`. Box and objectness outputs, and those of classes of the same name, are kept."""
-    old = network.spec.classes
-    added = BOX_VALUES + len(old)  # a row that is appended for new classes to start from
-    rows = [*range(BOX_VALUES), *(BOX_VALUES + old.index(name) if name in old else added for name in classes)]
+    """Return a copy of `network` that detects `classes`.
 
-    def chosen(outputs: Tensor, start: float) -> Tensor:
-        by_anchor = outputs.unflatten(0, (-1, added))
-        return torch.cat([by_anchor, torch.full_like(by_anchor[:, :1], start)], dim=1)[:, rows].flatten(0, 1)
+    The box and objectness outputs are kept, and so are the outputs of the classes whose names stay.
+    """
+    old = network.spec.classes
+    values_per_anchor = BOX_VALUES + len(old)
+    new_row = values_per_anchor  # the index of a row that is appended for the new classes to start from
+    class_rows = [BOX_VALUES + old.index(name) if name in old else new_row for name in classes]
+    rows = [*range(BOX_VALUES), *class_rows]
+
+    def rearranged(outputs: Tensor, start_value: float) -> Tensor:
+        by_anchor = outputs.unflatten(0, (-1, values_per_anchor))
+        extended = torch.cat([by_anchor, torch.full_like(by_anchor[:, :1], start_value)], dim=1)
+        return extended[:, rows].flatten(0, 1)
 
     layers, state = list(network.spec.layers), network.state_dict()
-    for head, layer in enumerate(layers[1:]):
+    for index, layer in enumerate(network.spec.layers):
         if isinstance(layer, Yolo):
+            head = index - 1
             layers[head] = replace(layers[head], filters=len(layer.scale.anchors) * len(rows))
-            for key, start in ((f"blocks.{head}.conv.weight", 0.0), (f"blocks.{head}.conv.bias", NEW_CLASS_BIAS)):
-                state[key] = chosen(state[key], start)
+            weight, bias = f"blocks.{head}.conv.weight", f"blocks.{head}.conv.bias"
+            state[weight] = rearranged(state[weight], 0.0)
+            state[bias] = rearranged(state[bias], NEW_CLASS_BIAS)
     # Training pads pictures in our own way, so the copy will no longer expect Darknet's.
     copy = Network(replace(network.spec, classes=tuple(classes), layers=tuple(layers), centred=False))
     copy.load_state_dict(state)
@@ -38,18 +48,33 @@ def with_classes(network: Network, classes: Sequence[str]) -> Network:
 
 
 def class_changes(old: Sequence[str], new: Sequence[str]) -> str:
-    """One line that says which classes are kept, added and dropped."""
+    """Return one line that says which classes are kept, added and dropped."""
 
     def listed(names: list[str]) -> str:
         return f"{len(names)} ({some(names)})" if names else "none"
 
-    kept, added = [name for name in new if name in old], [name for name in new if name not in old]
+    kept = [name for name in new if name in old]
+    added = [name for name in new if name not in old]
     dropped = [name for name in old if name not in new]
     return f"Classes kept: {listed(kept)}; added: {listed(added)}; dropped: {listed(dropped)}."
 
 
 def freeze(network: Network, stages: int) -> None:
-    """Stop training the backbone up to and including stride `2**stages`: 0 is none of it, and 5 is all of it."""
+    """Set `requires_grad=False` on the backbone up to and including stride `2**stages`.
+
+    The same is always done to a timm backbone's parameters that no output depends on, because
+    DistributedDataParallel rejects a trainable parameter that gets no gradient.
+
+    Args:
+        network: is changed in place.
+        stages: 0 freezes no stage, and 5 freezes the whole backbone.
+    """
+    if network.backbone is not None:
+        assert network.spec.backbone is not None
+        unused = unused_parameters(network.spec.backbone, network.spec.features)
+        for name, parameter in network.backbone.named_parameters():
+            if name in unused:
+                parameter.requires_grad_(False)
     if stages == 0:
         return
     if network.backbone is not None:
@@ -61,11 +86,14 @@ def freeze(network: Network, stages: int) -> None:
             block.requires_grad_(False)
 
 
-def _freeze_timm(backbone: nn.Module, stride: int) -> None:
-    """timm names the module that ends each stride, and declares modules in the order in which they run."""
-    ends = [stage["module"] for stage in getattr(backbone, "feature_info").info if stage["reduction"] <= stride]  # noqa: B009
-    for name, module in backbone.named_modules() if ends else ():
-        is_last = name.replace(".", "_") == ends[-1].replace(".", "_")  # timm flattens `stages.0` to `stages_0`
+def _freeze_timm(backbone: Any, stride: int) -> None:
+    """timm names the module that ends each stride, and declares its modules in the order in which they run."""
+    stage_ends = [stage["module"] for stage in backbone.feature_info.info if stage["reduction"] <= stride]
+    if not stage_ends:
+        return
+    last = stage_ends[-1].replace(".", "_")  # timm may flatten `stages.0` to `stages_0`
+    for name, module in backbone.named_modules():
+        is_last = name.replace(".", "_") == last
         for parameter in module.parameters(recurse=is_last):
             parameter.requires_grad_(False)
         if is_last:
@@ -73,13 +101,18 @@ def _freeze_timm(backbone: nn.Module, stride: int) -> None:
 
 
 def _backbone_length(layers: Sequence[Layer]) -> int:
-    """A list of layers does not say where its neck starts, so look at the coarsest stride before the first output.
+    """Find where the neck starts, which a list of layers does not say.
 
-    The backbone ends with its last residual block there, or if it has none, before the first convolution that narrows.
+    Among the layers at the coarsest stride, the backbone ends with the last residual block. If there is none, it ends
+    before the first convolution that has fewer output channels than input channels.
     """
-    end = next(n - isinstance(layer, Yolo) for n, layer in enumerate(layers) if isinstance(layer, Yolo | Upsample))
+    end = next(n for n, layer in enumerate(layers) if isinstance(layer, Yolo | Upsample))
+    if isinstance(layers[end], Yolo):
+        end -= 1  # the convolution that makes the predictions is never part of the backbone
     inputs = [IMAGE, *output_shapes(layers[:end])]
     coarsest = [(n, layers[n]) for n in range(end) if inputs[n].stride == inputs[end].stride]
-    if residual := [n for n, layer in coarsest if isinstance(layer, Shortcut)]:
-        return residual[-1] + 1
-    return next((n for n, layer in coarsest if isinstance(layer, Conv) and layer.filters < inputs[n].channels), end)
+    shortcuts = [n for n, layer in coarsest if isinstance(layer, Shortcut)]
+    if shortcuts:
+        return shortcuts[-1] + 1
+    narrowing = [n for n, layer in coarsest if isinstance(layer, Conv) and layer.filters < inputs[n].channels]
+    return narrowing[0] if narrowing else end

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from detector.boxes.anchors import Scale
 from detector.errors import UserError
-from detector.model.layers import Layer, Yolo
+from detector.model.layers import Feature, Layer, Yolo
 
 GRID = 32  # input sides are multiples of this
 MAX_SIDE = 8192
@@ -31,6 +31,11 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def scales(self) -> tuple[Scale, ...]:
         return tuple(layer.scale for layer in self.layers if isinstance(layer, Yolo))
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """The feature maps that are taken from the timm backbone, if there is one."""
+        return tuple(layer for layer in self.layers if isinstance(layer, Feature))
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
