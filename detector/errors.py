@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 
 
 class UserError(Exception):
@@ -14,6 +16,14 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word, choices, n=1):
         return f"Did you mean {close[0]}?"
     return f"Choose from {', '.join(choices)}."
+
+
+def optional_module(name: str, purpose: str, packages: str) -> ModuleType:
+    """Import a library that only `purpose` needs, or tell the user to install `packages`."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise UserError(f"{purpose} needs {name}. Install it with: pip install {packages}") from error
 
 
 def some(names: Sequence[str], most: int = 10) -> str:

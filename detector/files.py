@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
+from platformdirs import user_cache_path
+
 from detector.errors import UserError
 
 RUNS = Path("runs")
@@ -33,6 +35,11 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     finally:
         if partial.is_file():
             partial.unlink()
+
+
+def cache_folder() -> Path:
+    """Return the folder for converted and downloaded models: `DETECTOR_CACHE`, or one in the user's cache folder."""
+    return Path(os.environ.get("DETECTOR_CACHE") or user_cache_path("detector"))
 
 
 def write_json(path: Path, document: Any, indent: int | None = None) -> None:

@@ -12,7 +12,7 @@ COMMANDS = {
     "train": "train a detector on a folder of labelled photos",
     "evaluate": "score a model, or another program's detections, and explain the errors",
     "predict": "find objects in pictures, videos and streams",
-    "export": "write a model as ONNX, OpenVINO or Darknet files",
+    "export": "write a model as ONNX, OpenVINO, ncnn, LiteRT or Darknet files",
     "inspect": "show what a data set holds, and what is wrong with it",
 }
 FLAGS_WITHOUT_COMMAND = ("--version", "--hydra-help", "--shell-completion", "-sc")

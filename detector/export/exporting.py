@@ -1,7 +1,8 @@
-"""Writing a model for other programs. Nothing reaches `out` before it was read back and compared with its source."""
+"""Exporting a model: write it in a temporary folder, check it there, and only then move it to `out`."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,91 +11,128 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
-import torch
+from msgspec import structs
 
-from detector.boxes.nms import overlaps
-from detector.console import warn
 from detector.errors import UserError, nearest
-from detector.files import atomic, new_folder
-from detector.inference.loading import Loading, RuntimeName, load
-from detector.inference.postprocess import Candidates, Found, Postprocess, select
+from detector.export import darknet, litert, ncnn, onnx, openvino
+from detector.export.base import Format, Request
+from detector.export.check import CHECKED_IMAGES, check
+from detector.files import new_folder
+from detector.inference.postprocess import Postprocess
 from detector.inference.preprocess import prepare
-from detector.inference.runtimes.agreement import pattern, require_same
-from detector.inference.runtimes.base import Precision, Runtime
-from detector.inference.runtimes.graph import to_onnx
-from detector.inference.runtimes.pytorch import TorchRuntime
 from detector.inference.sources import Picture, warn_and_skip
-from detector.model.darknet_files import save_darknet
 from detector.model.network import Network
-from detector.model.spec import GRID, ModelSpec, height_and_width
+from detector.model.spec import ModelSpec, checked_size, height_and_width
 
-Format = Literal["onnx", "openvino", "darknet"]
-SUFFIXES = {"onnx": (".onnx",), "openvino": (".xml", ".bin"), "darknet": (".weights", ".cfg", ".names")}
-READERS: dict[str, RuntimeName] = {"onnx": "onnxruntime", "openvino": "openvino", "darknet": "torch"}
-CALIBRATION_VIEWS = 300
-CHECKED_VIEWS = 2
-INT8_CHECKED_VIEWS = 32
-INT8_POOR, INT8_BROKEN = 0.9, 0.5  # shares of the source's detections that are found again
+FormatName = Literal["onnx", "openvino", "ncnn", "litert", "darknet"]
+FORMATS: dict[str, Format] = {
+    "onnx": onnx.FORMAT,
+    "openvino": openvino.FORMAT,
+    "ncnn": ncnn.FORMAT,
+    "litert": litert.FORMAT,
+    "darknet": darknet.FORMAT,
+}
+CALIBRATION_IMAGES = 300
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """What to write, and where. `Detector.export` explains each field."""
+
+    out: Path | None = None
+    format: FormatName | None = None
+    nms: Postprocess | None = None
+    int8: bool = False
+    fp16: bool = False
+    shape: int | tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Exported:
+    """A finished export. It can be used wherever a path can."""
+
     path: Path  # the file to give as `weights`
-    check: str  # how it compared with its source
+    check: str  # how close it is to its source
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
-def export(
-    network: Network,
-    spec: ModelSpec,
-    out: Path | None,
-    format_: Format | None,
-    nms: Postprocess | None,
-    int8: bool,
-    pictures: Iterable[Picture],
-) -> Exported:
-    """`Detector.export` explains the arguments. `spec` is the network's own, but for size, letterbox and tile."""
-    kind = _format(out, format_, nms is not None, int8)
-    named = out if out and out.suffix == SUFFIXES[kind][0] else None
-    for file in (named.with_suffix(suffix) for suffix in SUFFIXES[kind] if named):
-        if file.exists():
-            raise UserError(f"{file} exists, and results are never overwritten. Choose another out=.")
-    views = list(islice(_views(pictures, spec), CALIBRATION_VIEWS if int8 else CHECKED_VIEWS))
-    if int8 and not views:
+def export(network: Network, spec: ModelSpec, options: ExportOptions, pictures: Iterable[Picture] = ()) -> Exported:
+    """Write a model, after checking it against its source. A failed export leaves no file behind.
+
+    Args:
+        network: on any device. It is not changed.
+        spec: the network's own, but perhaps with another size, letterbox or tile.
+        options: the format and its settings.
+        pictures: like those that the model will see. They calibrate int8, and the check uses the first few.
+    """
+    name = _format_name(options)
+    file_format, out = FORMATS[name], options.out
+    file = out if out and out.suffix == file_format.suffixes[0] else None  # otherwise `out` is a folder
+    if file:
+        _refuse_to_overwrite([file.with_suffix(suffix) for suffix in file_format.suffixes])
+    request = _request(network, _with_shape(spec, options.shape, file_format.always_fixed), options, pictures)
+
+    try:
+        with TemporaryDirectory() as staging:
+            staged = Path(staging, file.name if file else f"model{file_format.suffixes[0]}")
+            try:
+                file_format.write(request, staged)
+            except RuntimeError as error:
+                reason = str(error).strip().partition("\n")[0]
+                raise UserError(f"format={name} cannot express this network: {reason}") from error
+            outcome = check(request, staged, file_format.runtime)
+            folder = file.parent if file else new_folder(out, "export")
+            _publish([staged.with_suffix(suffix) for suffix in file_format.suffixes], folder)
+    except OSError as error:
+        raise UserError(f"Cannot write {out or 'the export'}: {error.strerror}. No part of it was kept.") from error
+    return Exported(folder / staged.name, outcome)
+
+
+def _format_name(options: ExportOptions) -> str:
+    """Return the format that the options name or imply, if it supports them all."""
+    suffix = options.out.suffix if options.out else None
+    implied = next((name for name, entry in FORMATS.items() if entry.suffixes[0] == suffix), None)
+    name = options.format or implied or ("openvino" if options.int8 and not options.nms else "onnx")
+    if name not in FORMATS:
+        raise UserError(f"format cannot be {name}. {nearest(name, FORMATS)}")
+    if implied not in (None, name):
+        wanted = FORMATS[name].suffixes[0]
+        raise UserError(f"format={name} does not fit out={options.out}. Name a {wanted} file, or a folder.")
+    if options.int8 and options.fp16:
+        raise UserError("Choose either int8=true or fp16=true.")
+    for key in ("nms", "int8", "fp16", "shape"):
+        if getattr(options, key) and key not in FORMATS[name].options:
+            supporting = " or ".join(other for other, entry in FORMATS.items() if key in entry.options)
+            raise UserError(f"{key}= is for format={supporting}, not {name}.")
+    return name
+
+
+def _with_shape(spec: ModelSpec, shape: int | tuple[int, ...] | None, always_fixed: bool) -> ModelSpec:
+    if shape is None:
+        return structs.replace(spec, size=height_and_width(spec.size), fixed=True) if always_fixed else spec
+    if not isinstance(shape, int) and len(shape) != 2:
+        raise UserError(f"shape={list(shape)} does not work: it is a height and a width. Try shape=[256,320].")
+    size = checked_size(shape if isinstance(shape, int) else (shape[0], shape[1]), "shape")
+    return structs.replace(spec, size=height_and_width(size), fixed=True)
+
+
+def _request(network: Network, spec: ModelSpec, options: ExportOptions, pictures: Iterable[Picture]) -> Request:
+    images = list(islice(_network_inputs(pictures, spec), CALIBRATION_IMAGES if options.int8 else CHECKED_IMAGES))
+    if options.int8 and not images:
         raise UserError("int8 needs pictures to calibrate on. Name a data set in data.root=, or a folder in source=.")
     network = deepcopy(network).cpu().float().eval()
     network.spec = spec
+    nms = options.nms
     if nms and nms.conf is None:
         nms = replace(nms, conf=spec.conf)
-
-    with TemporaryDirectory() as staging:
-        staged = Path(staging) / (named.name if named else f"model{SUFFIXES[kind][0]}")
-        _write(network, staged, nms, views if int8 else [])
-        check = _check(network, staged, kind, nms, int8, views)
-        folder = named.parent if named else new_folder(out, "export")
-        folder.mkdir(parents=True, exist_ok=True)
-        for file in Path(staging).iterdir():
-            with file.open("rb") as source, atomic(folder / file.name) as target:
-                shutil.copyfileobj(source, target)
-    return Exported(folder / staged.name, check)
+    if options.int8:
+        return Request(network, "int8", nms, images)
+    return Request(network, "fp16" if options.fp16 else "fp32", nms, images)
 
 
-def _format(out: Path | None, format_: str | None, nms: bool, int8: bool) -> str:
-    implied = next((kind for kind, suffixes in SUFFIXES.items() if out and out.suffix == suffixes[0]), None)
-    kind = format_ or implied or ("openvino" if int8 else "onnx")
-    if kind not in SUFFIXES:
-        raise UserError(f"format cannot be {kind}. {nearest(kind, SUFFIXES)}")
-    if implied not in (None, kind):
-        raise UserError(f"format={kind} does not fit out={out}. Name a {SUFFIXES[kind][0]} file, or a folder.")
-    for wanted, key, home in ((nms, "nms", "onnx"), (int8, "int8", "openvino")):
-        if wanted and kind != home:
-            raise UserError(f"{key}=true is for format={home}, not {kind}.")
-    return kind
-
-
-def _views(pictures: Iterable[Picture], spec: ModelSpec) -> Iterable[np.ndarray]:
+def _network_inputs(pictures: Iterable[Picture], spec: ModelSpec) -> Iterator[np.ndarray]:
     for picture in pictures:
         try:
             yield from (view.pixels for view in prepare(picture, spec).views)
@@ -102,78 +140,20 @@ def _views(pictures: Iterable[Picture], spec: ModelSpec) -> Iterable[np.ndarray]
             warn_and_skip(error)
 
 
-def _write(network: Network, path: Path, nms: Postprocess | None, calibration: Sequence[np.ndarray]) -> None:
-    if path.suffix == ".weights":
-        save_darknet(network, path)
-        if network.spec.tile:
-            warn(f"Darknet's files have no place for the tile size. Give tile={network.spec.tile} when you use them.")
-        return
-    try:
-        graph = to_onnx(network)
-    except RuntimeError as error:
-        raise UserError(f"ONNX cannot express this network: {str(error).splitlines()[0]}") from error
-    if path.suffix == ".onnx":
-        from detector.export.onnx import finished
-
-        path.write_bytes(finished(graph, network.spec, nms))
-    else:
-        from detector.export.quantising import quantised
-        from detector.inference.runtimes import ov
-
-        model = ov.from_onnx(graph, network.spec)
-        ov.save(quantised(model, calibration) if calibration else model, path)
+def _refuse_to_overwrite(files: Sequence[Path]) -> None:
+    existing = next(filter(Path.exists, files), None)
+    if existing:
+        raise UserError(f"{existing} exists, and results are never overwritten. Choose another out=.")
 
 
-def _check(
-    network: Network, path: Path, kind: str, nms: Postprocess | None, int8: bool, views: Sequence[np.ndarray]
-) -> str:
-    source = TorchRuntime(network, torch.float32)
-    precision: Precision = "auto" if int8 else "fp32"
-    # With letterbox, a runtime takes any shape.
-    spec, written, _ = load(Loading(path, letterbox=True, runtime=READERS[kind], device="cpu", precision=precision))
-    if spec.classes != network.spec.classes:
-        raise UserError("The class names did not survive the export. Look for stray spaces or line breaks in them.")
-    if int8:
-        return _check_int8(source, written, views[:INT8_CHECKED_VIEWS], spec.conf)
-    # Neither shape is the one that the graph was traced at.
-    batches = [pattern(*height_and_width(spec.size)), pattern(5 * GRID, 4 * GRID, 3), *(view[None] for view in views)]
-    difference = require_same(source, written, batches)
-    if nms:
-        _check_nms(path, batches, nms, spec.voting)
-    return str(difference)
-
-
-def _check_nms(path: Path, batches: Sequence[np.ndarray], settings: Postprocess, voting: bool) -> None:
-    from detector.inference.runtimes.ort import OnnxRuntime
-
-    session = OnnxRuntime(path).session
-    for batch in batches:
-        boxes, scores, detections = session.run(None, {"images": batch})
-        for image, candidates in enumerate(map(Candidates, boxes, scores)):
-            rows = detections[detections[:, 0] == image]
-            inside = Found(rows[:, 1:5], rows[:, 5], rows[:, 6])
-            wanted = select(candidates, replace(settings, multi_label=False), voting)
-            if not _found_again(wanted, inside, 0.99).all():
-                raise UserError("The NMS inside the graph disagrees with this package's. Export without nms=true.")
-
-
-def _check_int8(source: Runtime, written: Runtime, views: Sequence[np.ndarray], conf: float) -> str:
-    def find(runtime: Runtime, view: np.ndarray, conf: float) -> Found:
-        return select(runtime(view[None], conf)[0], Postprocess(conf))
-
-    # A score may slip a little below the threshold without the box being lost.
-    again = np.concatenate([_found_again(find(source, v, conf), find(written, v, conf / 2), 0.5) for v in views])
-    if not len(again):
-        warn("The source model finds nothing in the calibration pictures. Are they like those it was trained on?")
-        return "there were no detections to compare"
-    outcome = f"it finds {again.sum()} of the source's {len(again)} detections in {len(views)} pictures again"
-    if again.mean() < INT8_BROKEN:
-        raise UserError(f"This network does not survive int8: {outcome}. Export it without int8=true.")
-    if again.mean() < INT8_POOR:
-        warn("This network suffers from int8. Compare the two with `detector evaluate` before you use it.")
-    return outcome
-
-
-def _found_again(wanted: Found, found: Found, iou: float) -> np.ndarray:
-    """[N] whether each wanted box has one of its class in `found`."""
-    return ((overlaps(wanted.boxes, found.boxes) >= iou) & (wanted.labels[:, None] == found.labels)).any(axis=1)
+def _publish(files: Sequence[Path], folder: Path) -> None:
+    """Put all the files in `folder`, or none. Copying may fail midway, so they get their names only afterwards."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=folder) as hidden, ExitStack() as undo:
+        copies = [Path(shutil.copyfile(file, Path(hidden, file.name))) for file in files]
+        for copy in reversed(copies):  # the file that users name appears last
+            target = folder / copy.name
+            target.touch(exist_ok=False)  # fails if another export has taken the name in the meantime
+            undo.callback(target.unlink)
+            copy.replace(target)
+        undo.pop_all()

@@ -20,7 +20,7 @@ from detector.model.spec import height_and_width
 if TYPE_CHECKING:
     import torch
 
-    from detector.export.exporting import Exported, Format
+    from detector.export.exporting import Exported, FormatName
     from detector.model.network import Network
 
 Pictures = Picture | Iterable[Picture] | Source | int
@@ -124,27 +124,32 @@ class Detector:
     def export(
         self,
         out: str | Path | None = None,
-        format: Format | None = None,
+        format: FormatName | None = None,
         *,
         nms: bool | Postprocess = False,
         int8: bool = False,
+        fp16: bool = False,
+        shape: int | Sequence[int] | None = None,
         images: Pictures = (),
     ) -> Exported:
         """Write the model with this detector's size, letterbox and tile, and check it against its source.
 
         Args:
-            out: a .onnx, .xml or .weights file, or a folder. By default a new folder under runs/.
-            format: onnx, openvino or darknet. By default the one that `out` names, or else onnx.
+            out: a .onnx, .xml, .param, .tflite or .weights file, or a folder. By default a new folder under runs/.
+            format: onnx, openvino, ncnn, litert or darknet. By default the one that `out` names, or else onnx.
             nms: add NMS to an ONNX graph, with the default thresholds or with these.
-            int8: quantise an OpenVINO model, calibrated on `images`.
+            int8: quantise an ONNX or OpenVINO model, calibrated on `images`.
+            fp16: store the weights of an ONNX, OpenVINO or ncnn model in half precision.
+            shape: fix the input to one picture of this height and width, as OpenCV 4 needs.
             images: pictures like those that the model will see. The check uses them too.
         """
-        from detector.export.exporting import export
+        from detector.export.exporting import ExportOptions, export
 
         pictures = _opened(images, warn_and_skip)[0]
         inside = Postprocess() if nms is True else nms or None
         out = Path(out).expanduser() if out else None
-        return export(self._network(), self.spec, out, format, inside, int8, pictures)
+        sides = tuple(shape) if isinstance(shape, Sequence) else shape
+        return export(self._network(), self.spec, ExportOptions(out, format, inside, int8, fp16, sides), pictures)
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes at size {self.spec.size}; {self.runtime.name}>"

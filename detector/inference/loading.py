@@ -27,6 +27,7 @@ from detector.inference.runtimes import cache
 from detector.inference.runtimes.agreement import pattern, require_same
 from detector.inference.runtimes.base import Precision, Runtime
 from detector.inference.runtimes.metadata import SPEC_KEY, stored_spec
+from detector.model.published import PUBLISHED, download
 from detector.model.spec import GRID, ModelSpec, Size, checked_size, height_and_width
 
 if TYPE_CHECKING:
@@ -34,9 +35,14 @@ if TYPE_CHECKING:
 
     from detector.model.network import Network
 
-RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
+RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime", "ncnn", "litert"]
 # The runtimes that can run each type of export, the fastest first. Any other file holds a PyTorch network.
-EXPORT_RUNTIMES: dict[str, tuple[RuntimeName, ...]] = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",)}
+EXPORT_RUNTIMES: dict[str, tuple[RuntimeName, ...]] = {
+    ".onnx": ("openvino", "onnxruntime"),
+    ".xml": ("openvino",),
+    ".param": ("ncnn",),
+    ".tflite": ("litert",),
+}
 NETWORK_RUNTIMES: tuple[RuntimeName, ...] = ("openvino", "torch", "onnxruntime")
 NAMES_IN_FOLDER = (BEST, *(f"model{suffix}" for suffix in (*EXPORT_RUNTIMES, ".weights")))
 
@@ -73,12 +79,16 @@ class Loading:
         given = {key: value for key in ("size", "letterbox", "tile") if (value := getattr(self, key)) is not None}
         if self.tile == 0:
             given["tile"] = None
+        if spec.fixed and height_and_width(given.get("size", spec.size)) != height_and_width(spec.size):
+            raise UserError(f"{self.weights} takes only size={spec.size}. For another size, export the model again.")
         return structs.replace(spec, **given)
 
     def file(self) -> Path:
         """Return the model's file: `weights` itself, or the model inside it if it is a run's or an export's folder."""
         places = [self.weights, *(self.weights / name for name in NAMES_IN_FOLDER)]
         path = next(filter(Path.is_file, places), None)
+        if path is None and str(self.weights) in PUBLISHED:
+            path = download(str(self.weights))
         if path is None:
             raise UserError(f"There is no model at {self.weights}. A run's folder holds its model as best.ckpt.")
         if path.suffix != ".weights" and (self.cfg or self.names):
@@ -220,11 +230,13 @@ def _converted(network: Network, options: Loading, entry: Path | None) -> Runtim
     """Convert a network for OpenVINO, check the conversion, and keep it in the cache's `entry`."""
     from detector.inference.runtimes import ov
     from detector.inference.runtimes.graph import to_onnx
+    from detector.inference.runtimes.pytorch import DTYPES, TorchRuntime
 
     say("Converting the model for OpenVINO. This happens once.")
     try:
         model = ov.from_onnx(to_onnx(network), network.spec)
-        require_same(_pytorch(network, "cpu", "fp32"), ov.OpenVinoRuntime(model, "fp32"), [pattern(4 * GRID, 5 * GRID)])
+        source = TorchRuntime(network, DTYPES["fp32"], fold=False)
+        require_same(source, ov.OpenVinoRuntime(model, "fp32"), [pattern(4 * GRID, 5 * GRID)])
     except (RuntimeError, UserError) as error:
         problem = f"OpenVINO cannot run this network ({str(error).strip().splitlines()[0].rstrip('.')})."
         if options.runtime == "openvino":
@@ -240,7 +252,7 @@ def _openvino_runtime(model: Model, spec: ModelSpec, options: Loading) -> Runtim
     from detector.inference.runtimes.ov import ANY, OpenVinoRuntime
 
     spec = options.adjusted(spec)
-    follows_picture = spec.letterbox and not spec.centred
+    follows_picture = spec.letterbox and not (spec.centred or spec.fixed)
     return OpenVinoRuntime(model, options.precision, ANY if follows_picture else height_and_width(spec.size))
 
 
@@ -258,5 +270,24 @@ def _open_onnxruntime(path: Path, options: Loading) -> tuple[ModelSpec, Runtime]
     return stored_spec(runtime.metadata.get(SPEC_KEY), path), runtime
 
 
+def _open_ncnn(path: Path, options: Loading) -> tuple[ModelSpec, Runtime]:
+    from detector.inference.runtimes.ncnn import NcnnRuntime
+
+    runtime = NcnnRuntime(path, options.precision)
+    return runtime.spec, runtime
+
+
+def _open_litert(path: Path, options: Loading) -> tuple[ModelSpec, Runtime]:
+    from detector.inference.runtimes.litert import LiteRtRuntime
+
+    runtime = LiteRtRuntime(path, options.precision)
+    return runtime.spec, runtime
+
+
 # A new type of export is a function here, its name in `RuntimeName`, and its suffix in `EXPORT_RUNTIMES`.
-EXPORT_OPENERS = {"openvino": _open_openvino, "onnxruntime": _open_onnxruntime}
+EXPORT_OPENERS = {
+    "openvino": _open_openvino,
+    "onnxruntime": _open_onnxruntime,
+    "ncnn": _open_ncnn,
+    "litert": _open_litert,
+}

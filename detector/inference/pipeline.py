@@ -40,12 +40,12 @@ def detect_many(
     """The most pictures a second."""
     wanted = runtime.batch * SORTED_BATCHES if runtime.batch > 1 else 1
     # Decoders run a whole chunk ahead, but for tiles, where one picture may be all that fits in memory.
-    depth = 1 if spec.tile else max(wanted, 2 * runtime.lanes)
+    depth = 1 if spec.tile else max(wanted, 2 * runtime.streams)
     prepared = ahead(partial(_attempt, spec=spec), pictures, min(cores(), MAX_DECODERS), depth)
     chunks = _chunks(prepared, wanted, on_error)
     detect = partial(_detect, spec=spec, runtime=runtime, settings=settings)
     for results in (
-        ahead(detect, chunks, runtime.lanes, 2 * runtime.lanes) if runtime.lanes > 1 else map(detect, chunks)
+        ahead(detect, chunks, runtime.streams, 2 * runtime.streams) if runtime.streams > 1 else map(detect, chunks)
     ):
         yield from results
 

@@ -61,7 +61,8 @@ def _view(pixels: np.ndarray, window: np.ndarray, spec: ModelSpec) -> View:
         left, top = (width - filled[0]) // 2, (height - filled[1]) // 2
     else:
         filled = fitted(x2 - x1, y2 - y1, spec.size)
-        width, height = (math.ceil(side / GRID) * GRID for side in filled)
+        if not spec.fixed:
+            width, height = (math.ceil(side / GRID) * GRID for side in filled)
         canvas = np.full((height, width, 3), PAD, np.uint8)
         left, top = 0, 0
     canvas[top : top + filled[1], left : left + filled[0]] = resize(pixels, *filled)

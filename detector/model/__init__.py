@@ -1,1 +1,1 @@
-"""The network, its description and its file formats."""
+"""The network, its description as plain data, and the files that hold it."""

@@ -18,7 +18,7 @@ Fraction = Annotated[float, Meta(gt=0, le=1)]
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """The `model.*` keys; conf/model/ explains them."""
+    """The `model.*` settings. conf/model/default.yaml explains each of them."""
 
     backbone: str
     size: int
@@ -33,11 +33,12 @@ class ModelConfig:
 
     @property
     def strides(self) -> tuple[int, ...]:
+        """The strides of the outputs, coarsest first."""
         return (32, 16) if self.backbone == "tiny" else (32, 16, 8)
 
     @property
     def hub_weights(self) -> str | None:
-        """The timm name of the ImageNet weights to start from."""
+        """The timm name of the ImageNet weights to start from, or None if none are to be downloaded."""
         if self.pretrained is not True:
             return None
         if self.backbone == "tiny":
@@ -49,14 +50,19 @@ class ModelConfig:
 
 
 def describe(config: ModelConfig, classes: Sequence[str], size: Size, anchors: Sequence[Sequence[float]]) -> ModelSpec:
-    """The spec of a new model.
+    """Return the spec of a new model.
 
     Args:
-        anchors: widths and heights as fractions of the long side of `size`; the largest go to the coarsest scale.
+        config: its backbone and neck.
+        classes: the names of its classes.
+        size: its input size in pixels.
+        anchors: widths and heights as fractions of the long side of `size`. The largest go to the coarsest scale.
     """
     count, rest = divmod(len(anchors), len(config.strides))
     if rest or not count:
-        raise UserError(f"model.anchors has {len(anchors)} entries, which {len(config.strides)} scales cannot share.")
+        raise UserError(
+            f"model.anchors has {len(anchors)} entries. Give the same number for each of {len(config.strides)} scales."
+        )
     long_side = max(height_and_width(checked_size(size)))
     pixels = sorted(((round(w * long_side, 2), round(h * long_side, 2)) for w, h in anchors), key=lambda a: a[0] * a[1])
     scales = [
@@ -64,31 +70,35 @@ def describe(config: ModelConfig, classes: Sequence[str], size: Size, anchors: S
         for n, stride in enumerate(sorted(config.strides))
     ][::-1]
 
-    graph, timm_name = _Graph(len(classes)), None
+    builder, timm_name = LayerList(len(classes)), None
     if config.backbone == "tiny":
-        graph.tiny(scales)
+        builder.tiny(scales)
     elif config.backbone == "darknet53":
-        graph.neck(graph.darknet53("leaky_0.01" if config.hub_weights else "leaky"), scales, config)
+        builder.neck(builder.darknet53("leaky_0.01" if config.hub_weights else "leaky"), scales, config)
     else:
         timm_name = config.backbone.partition(".")[0]
-        graph.neck([graph.add(feature) for feature in describe_backbone(config.backbone)], scales, config)
-    colours = normalisation(config.hub_weights or config.backbone) if timm_name or config.hub_weights else ()
-    spec = ModelSpec(tuple(classes), tuple(graph.layers), size, timm_name, True, *colours)
-    return replace(spec, voting=config.voting)
+        builder.neck([builder.add(feature) for feature in describe_backbone(config.backbone)], scales, config)
+    spec = ModelSpec(tuple(classes), tuple(builder.layers), size, timm_name, voting=config.voting)
+    if timm_name or config.hub_weights:
+        mean, std = normalisation(config.hub_weights or config.backbone)
+        spec = replace(spec, mean=mean, std=std)
+    return spec
 
 
-class _Graph:
+class LayerList:
+    """Builds a list of layers for `class_count` classes, one part of a network at a time."""
+
     def __init__(self, class_count: int) -> None:
         self.layers: list[Layer] = []
         self.class_count = class_count
 
     def add(self, *layers: Layer) -> int:
-        """Append layers, and return the place of the last."""
+        """Append layers, and return the index of the last one."""
         self.layers += layers
         return len(self.layers) - 1
 
     def darknet53(self, activation: Activation) -> list[int]:
-        """Returns the places of the features at strides 8, 16 and 32."""
+        """Append Darknet-53, and return the indices of its features at strides 8, 16 and 32."""
         self.add(Conv(32, 3, activation=activation))
         stages = []
         for filters, blocks in ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4)):
@@ -100,10 +110,10 @@ class _Graph:
         return stages[-3:]
 
     def neck(self, features: Sequence[int], scales: Sequence[Scale], config: ModelConfig) -> None:
-        """From the coarsest scale on: alternate 1x1 and 3x3 convolutions, predict, upsample, join a feature."""
+        """Append the neck and the heads. Each scale, from the coarsest on, is upsampled and joined to the next."""
         trunk = None
         for level, (feature, scale) in enumerate(zip(reversed(features), scales, strict=True)):
-            width = config.width >> level if config.taper else config.width
+            width = config.width // 2**level if config.taper else config.width
             if trunk is not None:
                 self.merge(trunk, width, feature)
             for n in range(config.depth):
@@ -113,18 +123,22 @@ class _Graph:
             self.head(2 * width, scale)
 
     def spatial_pyramid(self, source: int, width: int) -> int:
+        """Append spatial pyramid pooling of the last layer, `source`, and return the index of its output."""
         pools = [self.add(MaxPool(5, 1)), *(self.add(Route((source,)), MaxPool(size, 1)) for size in (9, 13))]
         return self.add(Route((*reversed(pools), source)), Conv(width, 1))
 
     def merge(self, trunk: int, width: int, feature: int) -> None:
+        """Reduce the layer `trunk` to `width` channels, upsample it, and concatenate the layer `feature`."""
         upsampled = self.add(Route((trunk,)), Conv(width, 1), Upsample())
         self.add(Route((upsampled, feature)))
 
     def head(self, width: int, scale: Scale) -> None:
+        """Append a 3x3 convolution of `width` channels, and the predictions of one scale."""
         outputs = len(scale.anchors) * (BOX_VALUES + self.class_count)
         self.add(Conv(width, 3), Conv(outputs, 1, norm=False, activation="linear"), Yolo(scale))
 
     def tiny(self, scales: Sequence[Scale]) -> None:
+        """Append the whole of YOLOv3-tiny."""
         for filters in (16, 32, 64, 128):
             self.add(Conv(filters, 3), MaxPool(2, 2))
         feature = self.add(Conv(256, 3))

@@ -11,7 +11,7 @@ import torch
 from detector.errors import UserError
 from detector.files import BEST, LAST, atomic
 from detector.model.network import Network
-from detector.model.spec import ModelSpec
+from detector.model.spec import ModelSpec, not_finite
 
 FORMAT_VERSION = 1
 
@@ -56,4 +56,6 @@ def load_network(path: Path) -> Network:
         network.load_state_dict(content["weights"], assign=True)
     except (msgspec.ValidationError, KeyError, RuntimeError) as error:
         raise UserError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise not_finite(path)
     return network.eval()

@@ -1,10 +1,12 @@
-"""Darknet's `.cfg` text to and from a `ModelSpec`. Defaults and meanings follow Darknet's own parser."""
+"""Reading and writing Darknet's `.cfg` text. The defaults and meanings of its options are those of Darknet's parser."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar, cast, get_args
+
+from msgspec.structs import replace
 
 from detector.boxes.anchors import Scale
 from detector.console import warn
@@ -30,8 +32,9 @@ MAX_WINDOW = 255
 ACTIVATIONS = [name for name in get_args(Activation) if name != "leaky_0.01"]
 ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
 
-# An option that is in neither table, and that no section reads, is refused: it may change the result.
-WITHOUT_EFFECT = set(  # on what a trained network puts out
+# Options that do not change a trained network's output, and values at which other options do nothing.
+# Any other option that is not read below is refused, because it may change the result.
+WITHOUT_EFFECT = set(
     """
     angle assisted_excitation beta_nms burnin_update cls_normalizer counters_per_class delta_normalizer dont_update
     dot dropblock dropblock_size_abs dropblock_size_rel focal_loss grad_centr ignore_thresh iou_loss iou_normalizer
@@ -41,7 +44,7 @@ WITHOUT_EFFECT = set(  # on what a trained network puts out
     """.split()  # noqa: SIM905
 )
 HARMLESS_VALUES = {"dilation": 1, "alpha": 1, "beta": 1, "scale": 1, "weights_type": "none"} | dict.fromkeys(
-    "antialiasing binary cbn coordconv dontload dontloadscales flipped maxpool_depth new_coords xnor".split(),  # noqa: SIM905
+    "antialiasing binary cbn coordconv dontload dontloadscales flipped maxpool_depth xnor".split(),  # noqa: SIM905
     0,
 )
 
@@ -50,7 +53,7 @@ Number = TypeVar("Number", int, float)
 
 @dataclass
 class _Section:
-    """Reading an option removes it, so what is left at the end was not understood."""
+    """One `[section]` of a cfg. Reading an option removes it, so any that remain at the end were not understood."""
 
     path: Path
     line: int
@@ -69,7 +72,8 @@ class _Section:
         try:
             return [kind(part) for part in text.split(",") if part]
         except ValueError:
-            raise self.error(f"{key}={text[:40]} should hold {'whole ' * (kind is int)}numbers.") from None
+            wanted = "whole numbers" if kind is int else "numbers"
+            raise self.error(f"{key}={text[:40]} should hold {wanted}.") from None
 
     def number(self, key: str, default: Number, low: float = 1, high: float = MAX_CHANNELS) -> Number:
         value, *more = self.numbers(key, type(default)) or [default]
@@ -85,11 +89,11 @@ class _Section:
         return cast(Activation, name)
 
     def sources(self, key: str, earlier: Sequence[Layer]) -> tuple[int, ...]:
-        places = tuple(n + len(earlier) if n < 0 else n for n in self.numbers(key, int))
-        self.require(places and all(0 <= n < len(earlier) for n in places), f"{key}= should name earlier layers.")
-        predictions = any(isinstance(layer, Yolo) for n in places for layer in earlier[n : n + 2])
+        indices = tuple(n + len(earlier) if n < 0 else n for n in self.numbers(key, int))
+        self.require(indices and all(0 <= n < len(earlier) for n in indices), f"{key}= should name earlier layers.")
+        predictions = any(isinstance(layer, Yolo) for n in indices for layer in earlier[n : n + 2])
         self.require(not predictions, f"{key}= reads the predictions of a [yolo] section, which is not supported.")
-        return places
+        return indices
 
     def refuse_the_rest(self) -> None:
         for key, value in self.options.items():
@@ -101,7 +105,7 @@ class _Section:
 
 
 def parse_cfg(text: str, path: Path) -> ModelSpec:
-    """The network that `text`, read from `path`, describes. Its classes are numbered."""
+    """Return the network that a cfg's `text` describes, with numbered classes. Errors name the file as `path`."""
     net, *sections = _sections(text, path)
     height, width = (net.number(side, 0, GRID, MAX_SIDE) for side in ("height", "width"))
     net.require(height % GRID == width % GRID == 0, f"width and height should be multiples of {GRID}.")
@@ -110,10 +114,13 @@ def parse_cfg(text: str, path: Path) -> ModelSpec:
     layers: list[Layer] = []
     shapes: list[Shape] = []
     classes = 0
+    decodings: set[bool] = set()  # the values of new_coords so far
     for section in sections:
         if section.name == "yolo":
             before, classes = classes, section.number("classes", 20)
             section.require(before in (0, classes), f"classes={classes}, but an earlier [yolo] has {before}.")
+            decodings.add(_read_new_coords(section, layers))
+            section.require(len(decodings) == 1, "new_coords= should be the same in every [yolo] section.")
         layer = _layer(section, layers, shapes, classes)
         section.refuse_the_rest()
         after_yolo = layers and isinstance(layers[-1], Yolo)
@@ -126,7 +133,21 @@ def parse_cfg(text: str, path: Path) -> ModelSpec:
     if not classes:
         raise UserError(f"{path} has no [yolo] section. Give the detector's own file in cfg=.")
     size = height if height == width else (height, width)
-    return ModelSpec(tuple(map(str, range(classes))), tuple(layers), size, letterbox=net.flag("letter_box"))
+    names = tuple(map(str, range(classes)))
+    return ModelSpec(names, tuple(layers), size, letterbox=net.flag("letter_box"), new_coords=decodings.pop())
+
+
+def _read_new_coords(section: _Section, earlier: list[Layer]) -> bool:
+    """Read a [yolo] section's `new_coords`, and if it is set, take the sigmoid off the last of the `earlier` layers.
+
+    With `new_coords=1`, Darknet applies the sigmoid in the convolution. Our outputs are always logits.
+    """
+    if not section.flag("new_coords"):
+        return False
+    has_sigmoid = earlier and isinstance(earlier[-1], Conv) and earlier[-1].activation == "logistic"
+    section.require(has_sigmoid, "new_coords=1 needs activation=logistic in the [convolutional] right before.")
+    earlier[-1] = replace(earlier[-1], activation="linear")
+    return True
 
 
 def _sections(text: str, path: Path) -> list[_Section]:
@@ -177,7 +198,7 @@ def _layer(section: _Section, earlier: Sequence[Layer], shapes: Sequence[Shape],
             section.require(
                 isinstance(head, Conv) and head == Conv(filters, head.size, norm=False, activation="linear"),
                 f"{len(scale.anchors)} anchors and classes={classes} need a plain [convolutional] right before, "
-                f"with filters={filters}, activation=linear and no batch_normalize.",
+                f"with filters={filters}, activation=linear (logistic for new_coords=1) and no batch_normalize.",
             )
             return Yolo(scale)
     raise section.error(
@@ -206,7 +227,6 @@ def _scale(section: _Section, stride: int) -> Scale:
     )
     mask = section.numbers("mask", int) or range(count)
     section.require(all(0 <= n < count for n in mask), f"mask= should choose among num={count} anchors, from 0.")
-    section.require(not section.flag("new_coords"), "new_coords=1 (Scaled-YOLOv4's decoding) is not supported.")
     if (kind := section.options.pop("nms_kind", "default")) not in ("default", "greedynms"):
         warn(f"{section.path}, line {section.line}: plain NMS is used instead of nms_kind={kind}.")
     anchors = tuple((sides[2 * n], sides[2 * n + 1]) for n in mask)
@@ -214,21 +234,23 @@ def _scale(section: _Section, stride: int) -> Scale:
 
 
 def format_cfg(spec: ModelSpec) -> str:
-    """The text for a spec that has only Darknet's own layers and activations, and no normalisation."""
+    """Return the cfg text for a spec that has only Darknet's own layers and activations, and no normalisation."""
     height, width = height_and_width(spec.size)
     net: dict[str, object] = {"batch": 1, "subdivisions": 1, "width": width, "height": height, "channels": 3}
     net["letter_box"] = 1 if spec.letterbox else None
     note = "# Trained in Darknet, with each picture in the middle of the input.\n" if spec.centred else ""
     return note + "\n".join(
         f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in options.items() if value is not None)
-        for name, options in [("net", net), *(_written(spec, place) for place in range(len(spec.layers)))]
+        for name, options in [("net", net), *(_written(spec, index) for index in range(len(spec.layers)))]
     )
 
 
-def _written(spec: ModelSpec, place: int) -> tuple[str, dict[str, object]]:
-    """A layer's section and options. None stands for a default that some readers would not know."""
-    match layer := spec.layers[place]:
+def _written(spec: ModelSpec, index: int) -> tuple[str, dict[str, object]]:
+    """Return a layer's section name and options. An option that is None is left out, as older readers may lack it."""
+    match layer := spec.layers[index]:
         case Conv(filters, size, stride, groups, norm, activation):
+            if spec.new_coords and any(isinstance(following, Yolo) for following in spec.layers[index + 1 : index + 2]):
+                activation = "logistic"
             extras = {"batch_normalize": 1 if norm else None, "groups": groups if groups > 1 else None}
             shape = {"filters": filters, "size": size, "stride": stride, "pad": 1}
             return "convolutional", {**extras, **shape, "activation": activation}
@@ -240,9 +262,9 @@ def _written(spec: ModelSpec, place: int) -> tuple[str, dict[str, object]]:
             return "dropout", {"probability": probability}
         case Route(sources, groups, group):
             part = {"groups": groups, "group_id": group} if groups > 1 else {}
-            return "route", {"layers": ",".join(str(source - place) for source in sources), **part}
+            return "route", {"layers": ",".join(str(source - index) for source in sources), **part}
         case Shortcut(source, activation):
-            return "shortcut", {"from": source - place, "activation": activation}
+            return "shortcut", {"from": source - index, "activation": activation}
     assert isinstance(layer, Yolo)
     anchors = sorted({anchor for scale in spec.scales for anchor in scale.anchors}, key=lambda a: (a[0] * a[1], a))
     return "yolo", {
@@ -251,5 +273,6 @@ def _written(spec: ModelSpec, place: int) -> tuple[str, dict[str, object]]:
         "classes": len(spec.classes),
         "num": len(anchors),
         "scale_x_y": layer.scale.scale_x_y if layer.scale.scale_x_y != 1 else None,
+        "new_coords": 1 if spec.new_coords else None,
         "thresh": 0.001,  # for OpenCV, which otherwise zeroes every score under 0.2
     }

@@ -1,4 +1,4 @@
-"""Darknet's `.weights`, `.cfg` and `.names` files, in both directions."""
+"""Reading and writing a model as Darknet's `.weights`, `.cfg` and `.names` files."""
 
 import struct
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from detector.files import atomic
 from detector.model.darknet_cfg import format_cfg, parse_cfg
 from detector.model.layers import IMAGE, Conv, Layer, Route, Shortcut, output_shapes
 from detector.model.network import ConvBlock, Network
-from detector.model.spec import ModelSpec
+from detector.model.spec import ModelSpec, not_finite
 
 HEADER = struct.pack("<3iQ", 0, 2, 0, 0)  # major, minor, revision, and the images seen in training
 FLOAT = np.dtype("<f4")
@@ -23,7 +23,13 @@ MAX_TEXT_BYTES = 2**20
 
 
 def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = None) -> Network:
-    """Load a trained model. By default `cfg` and `names` lie beside `weights`; with no names, classes are numbered."""
+    """Load a trained model, in eval mode.
+
+    Args:
+        weights: its .weights file.
+        cfg: its .cfg file; by default, the one beside `weights`.
+        names: its class names, one a line; by default, the .names file beside either. With none, classes are numbered.
+    """
     _, stored = _extent(weights)
     cfg = cfg or weights.with_suffix(".cfg")
     text = _read_text(cfg, "cfg", errors="replace")  # comments come in any encoding
@@ -50,7 +56,7 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
 
 @torch.no_grad()
 def load_leading_layers(network: Network, weights: Path) -> int:
-    """Fill the network's convolutions from the first on, as far as the file goes. Returns how many that is."""
+    """Fill the network's convolutions in order, as far as the file goes, and return how many were filled."""
     start, stored = _extent(weights)
     ends = list(accumulate(_lengths(network.spec.layers)))
     if stored not in ends:
@@ -60,7 +66,7 @@ def load_leading_layers(network: Network, weights: Path) -> int:
         )
     values = np.fromfile(weights, FLOAT, offset=start)
     if not np.isfinite(values).all():
-        raise UserError(f"{weights} holds values that are not finite: its training diverged. Use an earlier file.")
+        raise not_finite(weights)
     blocks = [block for block in network.blocks if isinstance(block, ConvBlock)][: ends.index(stored) + 1]
     tensors = [tensor for block in blocks for tensor in _in_file_order(block)]
     for tensor, part in zip(tensors, torch.from_numpy(values).split([t.numel() for t in tensors]), strict=True):
@@ -69,7 +75,7 @@ def load_leading_layers(network: Network, weights: Path) -> int:
 
 
 def save_darknet(network: Network, out: Path) -> None:
-    """Write `out` with the suffixes .weights, .cfg and .names."""
+    """Write three files that are named like `out`, with the suffixes .weights, .cfg and .names."""
     if network.spec.backbone:
         raise UserError(
             f"Darknet cannot express the timm backbone {network.spec.backbone}. "
@@ -86,7 +92,7 @@ def save_darknet(network: Network, out: Path) -> None:
 
 
 def _in_darknet_terms(network: Network) -> tuple[ModelSpec, list[Tensor]]:
-    """The same function, with extra layers for the normalisation and the one activation that Darknet lacks."""
+    """Return an equivalent spec and its tensors. Extra layers stand in for what Darknet lacks."""
     spec = network.spec
     layers: list[Layer] = []
     tensors: list[Tensor] = []
@@ -95,7 +101,7 @@ def _in_darknet_terms(network: Network) -> tuple[ModelSpec, list[Tensor]]:
         mean, std = torch.tensor(spec.mean), torch.tensor(spec.std)
         layers.append(Conv(IMAGE.channels, 1, norm=False, activation="linear"))
         tensors += [-mean / std, torch.diag(1 / std)]
-    moved: list[int] = []  # each layer's new place
+    moved: list[int] = []  # each layer's new index
     for layer, block, (channels, _) in zip(spec.layers, network.blocks, output_shapes(spec.layers), strict=True):
         if isinstance(block, ConvBlock):
             layer = replace(layer, norm=isinstance(block.norm, nn.BatchNorm2d))  # it may have been folded away
@@ -104,13 +110,13 @@ def _in_darknet_terms(network: Network) -> tuple[ModelSpec, list[Tensor]]:
             layer = replace(layer, sources=tuple(moved[source] for source in layer.sources))
         elif isinstance(layer, Shortcut):
             layer = replace(layer, source=moved[layer.source])
-        if isinstance(layer, Conv | Shortcut) and layer.activation == "leaky_0.01":  # a slope of 0.1, twice
+        if isinstance(layer, Conv | Shortcut) and layer.activation == "leaky_0.01":  # apply Darknet's 0.1 twice
             layers += [replace(layer, activation="leaky"), Conv(channels, 1, groups=channels, norm=False)]
             tensors += [torch.zeros(channels), torch.ones(channels)]
         else:
             layers.append(layer)
         moved.append(len(layers) - 1)
-    return ModelSpec(spec.classes, tuple(layers), spec.size, letterbox=spec.letterbox, centred=spec.centred), tensors
+    return replace(spec, layers=tuple(layers), mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0)), tensors
 
 
 def _in_file_order(block: ConvBlock) -> list[Tensor]:
@@ -123,7 +129,7 @@ def _in_file_order(block: ConvBlock) -> list[Tensor]:
 
 
 def _lengths(layers: Sequence[Layer]) -> list[int]:
-    """How many values each convolution has in the file, worked out before any is allocated."""
+    """Return how many values each convolution has in the file, without allocating any."""
     return [
         layer.filters * (incoming.channels // layer.groups * layer.size**2 + (4 if layer.norm else 1))
         for layer, incoming in zip(layers, [IMAGE, *output_shapes(layers)], strict=False)
@@ -132,7 +138,7 @@ def _lengths(layers: Sequence[Layer]) -> list[int]:
 
 
 def _extent(weights: Path) -> tuple[int, int]:
-    """The byte at which a file's values start, and their number."""
+    """Return the offset in bytes at which a file's values start, and how many there are."""
     try:
         with weights.open("rb") as file:
             major, minor = struct.unpack("<2i", file.read(8).ljust(8, b"\0"))
@@ -148,7 +154,7 @@ def _extent(weights: Path) -> tuple[int, int]:
 def _read_text(path: Path, key: str, errors: str = "strict") -> str:
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
-            raise UserError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB, too large for a .{key} file. Check {key}=.")
+            raise UserError(f"{path} is over {MAX_TEXT_BYTES // 2**20} MB, too large for a .{key} file. Check {key}=.")
         return path.read_text("utf-8-sig", errors)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Give the model's .{key} file in {key}=.") from error

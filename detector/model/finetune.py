@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor
+from torch import Tensor, nn
 
 from detector.errors import some
-from detector.model.layers import IMAGE, Conv, Layer, Shortcut, Upsample, Yolo, output_shapes
+from detector.model.layers import IMAGE, Conv, Feature, Layer, Shortcut, Upsample, Yolo, output_shapes
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
 from detector.model.timm_backbones import unused_parameters
 
+ALL_STAGES = 5
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
 
 
@@ -69,16 +70,10 @@ def freeze(network: Network, stages: int) -> None:
         network: is changed in place.
         stages: 0 freezes no stage, and 5 freezes the whole backbone.
     """
-    if network.backbone is not None:
-        assert network.spec.backbone is not None
-        unused = unused_parameters(network.spec.backbone, network.spec.features)
-        for name, parameter in network.backbone.named_parameters():
-            if name in unused:
-                parameter.requires_grad_(False)
-    if stages == 0:
+    if network.spec.backbone:
+        _freeze_timm(network.backbone, network.spec.backbone, network.spec.features, stages)
         return
-    if network.backbone is not None:
-        _freeze_timm(network.backbone, 2**stages)
+    if stages == 0:
         return
     layers = network.spec.layers
     for block, shape in zip(network.blocks, output_shapes(layers[: _backbone_length(layers)]), strict=False):
@@ -86,18 +81,37 @@ def freeze(network: Network, stages: int) -> None:
             block.requires_grad_(False)
 
 
-def _freeze_timm(backbone: Any, stride: int) -> None:
-    """timm names the module that ends each stride, and declares its modules in the order in which they run."""
-    stage_ends = [stage["module"] for stage in backbone.feature_info.info if stage["reduction"] <= stride]
-    if not stage_ends:
-        return
-    last = stage_ends[-1].replace(".", "_")  # timm may flatten `stages.0` to `stages_0`
-    for name, module in backbone.named_modules():
-        is_last = name.replace(".", "_") == last
-        for parameter in module.parameters(recurse=is_last):
+def _freeze_timm(backbone: Any, name: str, features: Sequence[Feature], stages: int) -> None:
+    frozen = set(unused_parameters(name, features))
+    chosen = [
+        (index, stage) for index, stage in enumerate(backbone.feature_info.info) if stage["reduction"] <= 2**stages
+    ]
+    if stages and chosen:
+        index, stage = chosen[-1]
+        everything = {key for key, _ in backbone.named_parameters()}
+        if stages == ALL_STAGES:
+            frozen = everything
+        elif declared := _parameters_up_to(backbone, stage["module"]):
+            frozen |= declared
+        else:  # timm's name for the stage is no module's, so take what the stage's output depends on
+            frozen |= everything - unused_parameters(name, [Feature(index, stage["num_chs"], stage["reduction"])])
+    for key, parameter in backbone.named_parameters():
+        if key in frozen:
             parameter.requires_grad_(False)
+
+
+def _parameters_up_to(backbone: nn.Module, last: str) -> set[str]:
+    """Return the names of the parameters up to the end of the module `last`, or none if there is no such module.
+
+    timm declares its modules in the order in which they run.
+    """
+    names: set[str] = set()
+    for name, module in backbone.named_modules():
+        is_last = name != "" and name.replace(".", "_") == last.replace(".", "_")  # `stages.0` may be `stages_0`
+        names.update(key for key, _ in module.named_parameters(name, recurse=is_last))
         if is_last:
-            return
+            return names
+    return set()
 
 
 def _backbone_length(layers: Sequence[Layer]) -> int:

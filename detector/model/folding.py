@@ -15,7 +15,7 @@ from detector.model.network import Network
 from detector.model.recording import Call, record
 from detector.model.timm_backbones import trial_images
 
-TOLERANCE = 1e-3  # of a feature map's largest value; rounding alone stays a hundred times lower
+TOLERANCE = 1e-3  # of a feature map's largest value
 
 
 class _Pair(NamedTuple):
@@ -75,14 +75,16 @@ def _fold(module: nn.Module, pairs: list[_Pair]) -> None:
 def _safe_names(architecture: str | None, backbone: nn.Module) -> set[str]:
     key = architecture, tuple(pair.name for pair in _pairs(backbone))
     if key not in _checked:
-        _checked[key] = _try_folding(deepcopy(backbone).cpu().float().eval())
+        # Some networks, such as StarNet, magnify fp32's rounding errors. The slower fp64 tells those from a fault.
+        _checked[key] = _try_folding(backbone, torch.float32) or _try_folding(backbone, torch.float64)
     return _checked[key]
 
 
-def _try_folding(backbone: nn.Module) -> set[str]:
+def _try_folding(backbone: nn.Module, dtype: torch.dtype) -> set[str]:
     """Fold a spare copy of a backbone, and return the names of the BatchNorm layers for which that was right."""
+    backbone = deepcopy(backbone).to("cpu", dtype).eval()
     _scramble_statistics(backbone)
-    images = trial_images()
+    images = trial_images().to(dtype)
     calls, expected = record(backbone, images)
     flow = _DataFlow(calls, expected)
     pairs = [pair for pair in _pairs(backbone) if flow.joins(pair.conv, pair.norm)]

@@ -1,4 +1,8 @@
-"""A network as plain data: a list of layers in Darknet's vocabulary, each fed by the one before unless it says so."""
+"""A network as plain data: a list of layers in Darknet's vocabulary.
+
+Each layer reads the output of the one before it, except for `Feature` and `Route`. Layers refer to each other by their
+index in the list.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -16,18 +20,18 @@ class _Layer(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
 
 
 class Feature(_Layer, frozen=True):
-    """A timm backbone's feature map. These come first in the list."""
+    """One of a timm backbone's feature maps. These layers come first in the list."""
 
-    index: int
+    index: int  # as timm's `out_indices` counts
     channels: int
     stride: int
 
 
 class Conv(_Layer, frozen=True):
-    """Convolution that keeps the size (over the stride), BatchNorm if `norm` or else a bias, and an activation."""
+    """A convolution with "same" padding, then BatchNorm if `norm` is set or else a bias, then an activation."""
 
-    filters: int
-    size: int
+    filters: int  # output channels
+    size: int  # the side of the kernel, which is odd
     stride: int = 1
     groups: int = 1
     norm: bool = True
@@ -35,16 +39,20 @@ class Conv(_Layer, frozen=True):
 
 
 class MaxPool(_Layer, frozen=True):
+    """Max pooling over `size` by `size` cells, padded so that only `stride` shrinks the map."""
+
     size: int
     stride: int
 
 
 class Upsample(_Layer, frozen=True):
+    """Nearest-neighbour upsampling by a factor of `stride`."""
+
     stride: int = 2
 
 
 class Route(_Layer, frozen=True):
-    """Joins the channels of earlier layers, given by their place in the list; of each, only one of `groups` parts."""
+    """Concatenates the channels of the layers `sources`. Each is cut into `groups` parts, and part `group` is used."""
 
     sources: tuple[int, ...]
     groups: int = 1
@@ -52,18 +60,20 @@ class Route(_Layer, frozen=True):
 
 
 class Shortcut(_Layer, frozen=True):
-    """Adds an earlier layer to the one before."""
+    """A residual connection: adds the output of the layer `source` to that of the previous layer."""
 
     source: int
     activation: Activation = "linear"
 
 
 class Dropout(_Layer, frozen=True):
+    """Zeroes each value with this probability, in training only."""
+
     probability: float
 
 
 class Yolo(_Layer, frozen=True):
-    """Marks the layer before as an output: for each anchor tx, ty, tw, th, objectness, and one logit per class."""
+    """Marks the previous layer as an output. For each anchor, it holds tx, ty, tw, th, objectness and class logits."""
 
     scale: Scale
 
@@ -72,6 +82,8 @@ Layer = Feature | Conv | MaxPool | Upsample | Route | Shortcut | Dropout | Yolo
 
 
 class Shape(NamedTuple):
+    """A feature map's channels, and the number of input pixels from one of its cells to the next."""
+
     channels: int
     stride: int
 
@@ -80,7 +92,7 @@ IMAGE = Shape(3, 1)
 
 
 def output_shape(layer: Layer, earlier: Sequence[Shape]) -> Shape:
-    """What `layer` puts out, given what each layer before it does."""
+    """Return the shape of the output of `layer`, given the output shapes of all the layers before it."""
     channels, stride = earlier[-1] if earlier else IMAGE
     match layer:
         case Feature():
@@ -98,6 +110,7 @@ def output_shape(layer: Layer, earlier: Sequence[Shape]) -> Shape:
 
 
 def output_shapes(layers: Sequence[Layer]) -> list[Shape]:
+    """Return the shape of every layer's output."""
     shapes: list[Shape] = []
     for layer in layers:
         shapes.append(output_shape(layer, shapes))

@@ -1,4 +1,4 @@
-"""Runs a `ModelSpec`."""
+"""The PyTorch module that runs the layers of a `ModelSpec`."""
 
 import math
 from collections.abc import Callable
@@ -38,6 +38,8 @@ OBJECTNESS_BIAS = -5.0  # nearly every prior is background; starting at 0.5 woul
 
 
 class ConvBlock(nn.Sequential):
+    """The module for a `Conv` layer whose input has `channels` channels."""
+
     conv: nn.Conv2d
     norm: nn.Module
 
@@ -51,7 +53,11 @@ class ConvBlock(nn.Sequential):
 
 
 class Network(nn.Module):
-    """uint8 images in, raw predictions out. `blocks[n]` holds the weights of `spec.layers[n]`."""
+    """Maps uint8 images to raw predictions. `blocks[n]` is the module for `spec.layers[n]`.
+
+    Args:
+        spec: the layers to build. Their weights start at random, and nothing is downloaded.
+    """
 
     mean: Tensor
     std: Tensor
@@ -59,11 +65,10 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
-        features = [layer for layer in spec.layers if isinstance(layer, Feature)]
-        self.backbone = create_backbone(spec.backbone, features) if spec.backbone else None
+        self.backbone = create_backbone(spec.backbone, spec.features) if spec.backbone else None
         inputs = [IMAGE, *output_shapes(spec.layers)]
         self.blocks = nn.ModuleList(_block(layer, inputs[n].channels) for n, layer in enumerate(spec.layers))
-        self.reused = {n for layer in spec.layers for n in _sources(layer)}
+        self.reused = {n for layer in spec.layers for n in _sources(layer)}  # outputs that later layers read
         for name, colour in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(name, 255 * torch.tensor(colour, device="cpu").view(3, 1, 1), persistent=False)
         with torch.no_grad():
@@ -75,26 +80,35 @@ class Network(nn.Module):
                 bias[:, BOX_VALUES:] = -math.log(max(len(spec.classes) - 1, 0.01))  # each class equally likely
 
     def heads(self) -> list[nn.Conv2d]:
-        """The convolution that makes each scale's predictions."""
+        """Return the convolution that makes each scale's predictions."""
         return [self.conv_block(n - 1).conv for n, layer in enumerate(self.spec.layers) if isinstance(layer, Yolo)]
 
-    def conv_block(self, place: int) -> ConvBlock:
-        block = self.blocks[place]
+    def conv_block(self, index: int) -> ConvBlock:
+        """Return the module of the `Conv` layer at this index."""
+        block = self.blocks[index]
         assert isinstance(block, ConvBlock)
         return block
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B, H, W, 3] RGB in 0 to 255 to [B, P, 5 + classes] logits, in the order of `Priors`."""
+        """Run the network.
+
+        Args:
+            images: [B, H, W, 3] RGB in 0 to 255. Both sides are multiples of 32.
+
+        Returns:
+            [B, P, 5 + classes] tx, ty, tw, th, and the objectness and class logits, in the order of `Priors`.
+        """
         maps = self.output_maps((images.permute(0, 3, 1, 2) - self.mean) / self.std)  # the view is channels-last
         values = BOX_VALUES + len(self.spec.classes)
-        return torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, values) for x in maps], dim=1)
+        logits = torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, values) for x in maps], dim=1)
+        return _with_log_sizes(logits) if self.spec.new_coords else logits
 
     def output_maps(self, x: Tensor) -> list[Tensor]:
-        """Normalised [B, 3, H, W] to one [B, anchors * (5 + classes), rows, columns] per scale."""
+        """Map normalised [B, 3, H, W] images to one [B, anchors * (5 + classes), rows, columns] tensor a scale."""
         features = iter(self.backbone(x) if self.backbone is not None else ())
         kept: dict[int, Tensor] = {}
         outputs = []
-        for place, (layer, block) in enumerate(zip(self.spec.layers, self.blocks, strict=True)):
+        for index, (layer, block) in enumerate(zip(self.spec.layers, self.blocks, strict=True)):
             if isinstance(layer, Feature):
                 x = next(features)
             elif isinstance(layer, Route):
@@ -107,13 +121,19 @@ class Network(nn.Module):
             elif isinstance(layer, Yolo):
                 outputs.append(x)
             x = block(x)
-            if place in self.reused:
-                kept[place] = x
+            if index in self.reused:
+                kept[index] = x
         return outputs
 
 
+def _with_log_sizes(logits: Tensor) -> Tensor:
+    """Turn Scaled-YOLOv4's tw and th into YOLOv3's, so that one loss and one decoding serve both."""
+    log_sizes = 2 * (F.logsigmoid(logits[..., 2:4]) + math.log(2))  # the logarithm of (2 sigmoid(t))^2
+    return torch.cat([logits[..., :2], log_sizes, logits[..., 4:]], dim=-1)
+
+
 class _EvenMaxPool(nn.MaxPool2d):
-    """Darknet pads an even window by one more at the far edge than at the near one."""
+    """Darknet pads a window of even size by one cell more at the right and the bottom than at the left and the top."""
 
     def forward(self, x: Tensor) -> Tensor:
         assert isinstance(self.kernel_size, int)
@@ -139,4 +159,9 @@ def _block(layer: Layer, channels: int) -> nn.Module:
 
 
 def _sources(layer: Layer) -> tuple[int, ...]:
-    return layer.sources if isinstance(layer, Route) else (layer.source,) if isinstance(layer, Shortcut) else ()
+    match layer:
+        case Route():
+            return layer.sources
+        case Shortcut():
+            return (layer.source,)
+    return ()

@@ -12,7 +12,11 @@ from detector.model.timm_backbones import imagenet_weights
 
 
 def start_backbone(network: Network, config: ModelConfig) -> str:
-    """Load what `config.pretrained` asks for into a network built from `config`, and say what that was."""
+    """Load the weights that `config.pretrained` asks for into a network that was built from `config`.
+
+    Returns:
+        A sentence that tells the user which weights those were.
+    """
     if isinstance(config.pretrained, str):
         if network.backbone is not None:
             raise UserError(
@@ -33,6 +37,6 @@ def start_backbone(network: Network, config: ModelConfig) -> str:
 
 
 def _load_darknet53(network: Network, state: dict[str, Tensor]) -> None:
-    """timm's Darknet-53 has the same tensors in the same order, under other names, and then its classifier."""
+    """timm's Darknet-53 has the same tensors in the same order, under other names. Its classifier follows them."""
     tensors = [tensor for key, tensor in state.items() if not key.startswith("head.")]
     network.blocks.load_state_dict(dict(zip(network.blocks.state_dict(), tensors, strict=False)), strict=False)

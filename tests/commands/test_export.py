@@ -36,7 +36,10 @@ def test_int8_is_calibrated_on_a_data_set(checkpoint, capfd):
     [
         (["format=onxx"], "Did you mean onnx"),
         (["format=openvino", "out=model.onnx"], "does not fit"),
-        (["format=onnx", "int8=true"], "is for format=openvino"),
+        (["format=ncnn", "int8=true"], "is for format=onnx or openvino"),
+        (["int8=true", "fp16=true"], "either"),
+        (["shape=[100,128]"], "shape=.* multiple of 32"),
+        (["shape=[96,128]", "size=96"], "either"),
         (["format=darknet", "nms=true"], "is for format=onnx"),
         (["int8=true"], "data.root="),
         (["weights=null"], "weights="),

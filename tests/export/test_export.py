@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from detector import Detector, UserError
-from detector.export import exporting
+from detector.export import onnx as onnx_format
 from detector.inference.postprocess import Postprocess
 from detector.inference.runtimes.agreement import pattern
+from detector.inference.runtimes.graph import body_graph, to_onnx
 from detector.inference.runtimes.ort import OnnxRuntime
 from detector.model.architectures import ModelConfig, describe
 from detector.model.network import Network
@@ -80,15 +81,14 @@ def test_boxes_are_decoded_in_fp32_when_the_network_is_not():
 
 
 def test_a_wrong_export_is_never_written(checkpoint, monkeypatch, tmp_path):
-    other = exporting.to_onnx(small_network(seed=1))
-    monkeypatch.setattr(exporting, "to_onnx", lambda _: other)
+    monkeypatch.setattr(onnx_format, "body_graph", lambda _: body_graph(small_network(seed=1)))
     with pytest.raises(UserError, match="does not match its source"):
         Detector.load(checkpoint).export("model.onnx")
     assert not list(tmp_path.iterdir())
 
 
 def test_a_foreign_onnx_file_is_refused(tmp_path):
-    (tmp_path / "other.onnx").write_bytes(exporting.to_onnx(small_network()))
+    (tmp_path / "other.onnx").write_bytes(to_onnx(small_network()))
     for runtime in ("onnxruntime", "openvino"):
         with pytest.raises(UserError, match="not written by `detector export`"):
             Detector.load("other.onnx", runtime=runtime)
@@ -104,8 +104,6 @@ def test_the_manuals_example_agrees_with_predict(checkpoint, tmp_path):
         re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1], {"print": lambda *row: printed.append(row)}
     )
     names, scores, boxes = zip(*printed, strict=True)
-    inside = np.clip(boxes, 0, (128, 80, 128, 80))
-    visible = (inside[:, 2:] > inside[:, :2]).all(axis=1)
-    assert np.array(names)[visible].tolist() == expected.names
-    np.testing.assert_allclose(np.array(scores)[visible], expected.scores, atol=0.01)
-    np.testing.assert_allclose(inside[visible], expected.boxes, atol=1)
+    assert list(names) == expected.names
+    np.testing.assert_allclose(scores, expected.scores, atol=0.01)
+    np.testing.assert_allclose(boxes, expected.boxes, atol=1)

@@ -92,7 +92,7 @@ def test_what_is_written_reads_back(backbone):
         ("num=3", "num=4", "anchors= should"),
         ("4,6", "nan,6", "anchors= should"),
         ("mask=0", "mask=0\nclasses=3", "an earlier"),
-        ("mask=1,2", "mask=1,2\nnew_coords=1", "new_coords=1"),
+        ("mask=1,2", "mask=1,2\nnew_coords=1", "new_coords=1 needs activation=logistic"),
     ],
     ids=lambda text: text[:20],
 )

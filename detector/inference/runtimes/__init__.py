@@ -1,1 +1,1 @@
-"""What runs the network: PyTorch, OpenVINO or ONNX Runtime. Each is imported only when it is used."""
+"""The libraries that can run a network, one module for each. Each is imported only when it is used."""

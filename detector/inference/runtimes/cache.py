@@ -1,4 +1,4 @@
-"""Checkpoints already converted for OpenVINO, kept in the user's cache folder under a hash of their content."""
+"""The cache of checkpoints that were converted for OpenVINO. An entry is named by a hash of what it was made from."""
 
 from __future__ import annotations
 
@@ -10,35 +10,36 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from platformdirs import user_cache_path
-
 from detector.errors import UserError
+from detector.files import cache_folder
 
 MAX_BYTES = 2 * 2**30
 MODEL = "model.xml"
 PACKAGE = Path(__file__).parents[2]
-CODE = ("model/*.py", "boxes/priors.py", "inference/runtimes/*.py")  # what a conversion depends on
+CODE = ("model/*.py", "boxes/priors.py", "inference/runtimes/**/*.py")  # what a conversion depends on
 
 
 def entry_for(contents: Iterable[bytes]) -> Path:
-    """Where the model whose files have these contents is, or would be, cached."""
+    """Return the path at which the model whose files have these contents is, or would be, cached."""
     code = sorted(path for pattern in CODE for path in PACKAGE.glob(pattern))
     digest = hashlib.sha256()
     for content in [*contents, *map(Path.read_bytes, code)]:
         digest.update(hashlib.sha256(content).digest())
-    root = Path(os.environ.get("DETECTOR_CACHE") or user_cache_path("detector"))
-    return root / "openvino" / digest.hexdigest()[:32] / MODEL
+    return cache_folder() / "openvino" / digest.hexdigest()[:32] / MODEL
 
 
 def use(entry: Path) -> bool:
-    """Whether the entry is there. Asking makes it the last to be dropped."""
+    """Return whether the entry exists, and mark it as the most recently used."""
     with suppress(OSError):
         os.utime(entry)
     return os.path.isfile(entry)
 
 
 def store(entry: Path, write: Callable[[Path], None]) -> None:
-    """Add an entry whole or not at all. A cache that cannot be written only costs time."""
+    """Add an entry atomically by calling `write(path)`, and drop the least recently used ones beyond `MAX_BYTES`.
+
+    Errors are ignored, since a cache that cannot be written only costs time.
+    """
     root = entry.parents[1]
     with suppress(OSError, UserError):
         root.mkdir(parents=True, exist_ok=True)
@@ -54,4 +55,5 @@ def store(entry: Path, write: Callable[[Path], None]) -> None:
 
 
 def drop(entry: Path) -> None:
+    """Delete an entry."""
     shutil.rmtree(entry.parent, ignore_errors=True)

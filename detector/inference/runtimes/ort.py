@@ -1,42 +1,65 @@
-"""ONNX Runtime: the quickest to start, and the way to run an ONNX file on a GPU."""
+"""ONNX Runtime, which starts quickest, and which can run an ONNX file on a GPU."""
 
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from detector.errors import UserError
 from detector.hardware import cores
 from detector.inference.postprocess import Candidates
-from detector.inference.runtimes.base import OUTPUTS, Runtime
+from detector.inference.runtimes.base import INPUT, OUTPUTS, Runtime, require_finite
+from detector.inference.runtimes.metadata import stored_precision
 
 CUDA = "CUDAExecutionProvider"
-FATAL_ONLY = 4  # errors come as exceptions too
+FATAL_ONLY = 4  # the logging level; every error is raised as an exception anyway
 GPU_BATCH = 16
 
 
 def has_cuda() -> bool:
+    """Return whether the installed ONNX Runtime is a build for NVIDIA GPUs."""
     return CUDA in onnxruntime.get_available_providers()
 
 
 class OnnxRuntime(Runtime):
+    """Runs an ONNX graph in the precision that it was written in.
+
+    Args:
+        model: the graph's file, or its bytes.
+        device: cpu, cuda or cuda:N.
+    """
+
     def __init__(self, model: Path | bytes, device: str = "cpu") -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = cores()
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # between runs, the decoders need the cores
+        # Between runs, the threads that decode pictures need the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Without this, int8 sums can overflow on x86 processors that lack the VNNI instructions.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         gpu = [(CUDA, {"device_id": device.partition(":")[2] or "0"})] if device.startswith("cuda") else []
         try:
             self.session = onnxruntime.InferenceSession(model, options, [*gpu, "CPUExecutionProvider"])
-        except Exception as error:  # its errors share no other base
+        except Exception as error:  # its errors have no common base class
             what = model if isinstance(model, Path) else "The converted model"
             raise UserError(f"{what} is damaged, or is not an ONNX model. Export it again.") from error
+        if isinstance(model, Path):
+            _require_finite(model)
         self.metadata = self.session.get_modelmeta().custom_metadata_map
         on_gpu = CUDA in self.session.get_providers()
-        self.batch = GPU_BATCH if on_gpu else 1
-        self.name = f"ONNX Runtime on {device if on_gpu else 'cpu'}, fp32"
+        self.one_at_a_time = self.session.get_inputs()[0].shape[0] == 1
+        self.batch = GPU_BATCH if on_gpu and not self.one_at_a_time else 1
+        self.name = f"ONNX Runtime on {device if on_gpu else 'cpu'}, {stored_precision(self.metadata)}"
 
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
-        return list(map(Candidates, *self.session.run(OUTPUTS, {"images": images})))
+        batches = images[:, None] if self.one_at_a_time else [images]
+        outputs = (self.session.run(OUTPUTS, {INPUT: batch}) for batch in batches)
+        return [Candidates(*answer) for boxes, scores in outputs for answer in zip(boxes, scores, strict=True)]
+
+
+def _require_finite(path: Path) -> None:
+    """ONNX Runtime does not show a model's weights, and a ReLU can turn a NaN into an innocent 0."""
+    graph = onnx.load(path).graph
+    tensors = [*graph.initializer, *(node.attribute[0].t for node in graph.node if node.op_type == "Constant")]
+    require_finite((onnx.numpy_helper.to_array(tensor) for tensor in tensors if tensor.dims), path)

@@ -1,4 +1,4 @@
-"""OpenVINO: the fastest on a CPU."""
+"""OpenVINO, which is the fastest runtime on a CPU."""
 
 from functools import cached_property
 from pathlib import Path
@@ -11,15 +11,15 @@ import openvino as ov
 from detector.errors import UserError
 from detector.hardware import cores
 from detector.inference.postprocess import Candidates
-from detector.inference.runtimes.base import OUTPUTS, Precision, Runtime
+from detector.inference.runtimes.base import OUTPUTS, Precision, Runtime, require_finite
 from detector.inference.runtimes.metadata import SPEC_KEY, stored_spec, to_metadata
 from detector.model.spec import ModelSpec
 
 METADATA = "framework"  # the section where OpenVINO also puts an ONNX file's metadata
-TYPES = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
-ANY = (-1, -1)
-MAX_LANES = 8
-SMALL_MODEL_BYTES = 4_000_000  # so thin a network is no faster in bf16, only less exact
+TYPES: dict[Precision, ov.Type] = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
+ANY = (-1, -1)  # as a shape: any height and width
+MAX_STREAMS = 8
+SMALL_MODEL_BYTES = 4_000_000  # a network below this size is no faster in bf16, only less exact
 
 core = ov.Core()
 core.set_property({"ENABLE_MMAP": False})  # a mapped .bin file would change the model if it were overwritten
@@ -27,51 +27,60 @@ _first_use = Lock()
 
 
 def read(path: Path) -> tuple[ov.Model, ModelSpec]:
-    """An exported model, in OpenVINO's format or ONNX."""
+    """Read an exported model and its spec from an OpenVINO .xml file or an ONNX file."""
     try:
         model = core.read_model(path)
     except RuntimeError as error:
         lacks = " lacks its .bin file," if path.suffix == ".xml" else ""
         raise UserError(f"{path} is damaged,{lacks} or is not a model. Export it again.") from error
+    require_finite((op.data for op in model.get_ops() if isinstance(op, ov.op.Constant)), path)
     place = [METADATA, SPEC_KEY]
     return model, stored_spec(model.get_rt_info(place).astype(str) if model.has_rt_info(place) else None, path)
 
 
-def from_onnx(graph: bytes, spec: ModelSpec) -> ov.Model:
+def from_onnx(graph: bytes, spec: ModelSpec, precision: str = "fp32") -> ov.Model:
+    """Convert a serialised ONNX graph, and give it the metadata of `spec` and `precision`."""
     model = core.read_model(graph)
-    for key, value in to_metadata(spec).items():
+    for key, value in to_metadata(spec, precision).items():
         model.set_rt_info(value, [METADATA, key])
     return model
 
 
-def save(model: ov.Model, path: Path) -> None:
+def save(model: ov.Model, path: Path, fp16: bool = False) -> None:
+    """Write a .xml file and its .bin file. `fp16` halves the size of the weights."""
     try:
-        ov.save_model(model, path, compress_to_fp16=False)
+        ov.save_model(model, path, compress_to_fp16=fp16)
     except RuntimeError as error:
         raise UserError(f"Cannot write {path}. Check that its folder is writable, and the disk not full.") from error
 
 
+def _native_precision() -> Precision:
+    native = core.get_property("CPU", "INFERENCE_PRECISION_HINT")
+    return next((name for name, kind in TYPES.items() if kind == native), "fp32")
+
+
 class OpenVinoRuntime(Runtime):
-    """The CPU plug-in keeps whatever follows the last convolutions in fp32, so boxes are decoded exactly.
+    """Runs a model on the CPU. OpenVINO keeps whatever follows the last convolutions in fp32, so boxes are exact.
 
     Args:
-        shape: the height and width of every input, if they are known; that is a tenth faster for a small network.
-        lanes: how many pictures share the cores. One a core is the fastest way through a folder.
+        model: from `read` or `from_onnx`.
+        precision: of the convolutions. "auto" is the processor's native one, or fp32 for a very small model.
+        shape: the height and width of every input, if they are known. That is a tenth faster for a small network.
+        streams: how many pictures are processed at once. One for each core gives the highest throughput.
     """
 
     def __init__(
-        self, model: ov.Model, precision: Precision = "auto", shape: tuple[int, int] = ANY, lanes: int = 1
+        self, model: ov.Model, precision: Precision = "auto", shape: tuple[int, int] = ANY, streams: int = 1
     ) -> None:
         self.model = ov.Model([model.output(name) for name in OUTPUTS], model.get_parameters())
         operations = self.model.get_ops()
         size = sum(op.get_byte_size() for op in operations if isinstance(op, ov.op.Constant))
-        native = core.get_property("CPU", "INFERENCE_PRECISION_HINT")
-        if precision == "auto" and size > SMALL_MODEL_BYTES:
-            precision = "bf16" if native == ov.Type.bf16 else "fp16" if native == ov.Type.f16 else "fp32"
-        self.precision: Precision = "fp32" if precision == "auto" else precision
+        if precision == "auto":
+            precision = _native_precision() if size > SMALL_MODEL_BYTES else "fp32"
+        self.precision: Precision = precision
         quantised = any(op.get_type_name() == "FakeQuantize" for op in operations)
         self.name = f"OpenVINO on cpu, {'int8' if quantised else self.precision}"
-        self.shape, self.lanes = shape, lanes
+        self.shape, self.streams = shape, streams
         self._idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
         self._lock = Lock()
         self._used = False
@@ -92,9 +101,9 @@ class OpenVinoRuntime(Runtime):
                 request = self._compiled.create_infer_request()
         answers = []
         for image in images:
-            if self.lanes == 1:  # on this thread, which saves waking another
+            if self.streams == 1:  # on this thread, which saves waking another
                 request.infer(image[None], share_inputs=True, share_outputs=True)
-            else:  # in whichever lane is free
+            else:  # in whichever stream is free
                 request.start_async(image[None], share_inputs=True)
                 request.wait()
             answers.append(Candidates(*(tensor.data[0].copy() for tensor in request.output_tensors)))
@@ -106,7 +115,7 @@ class OpenVinoRuntime(Runtime):
 
     @cached_property
     def _for_many(self) -> Runtime:
-        return OpenVinoRuntime(self.model, self.precision, self.shape, min(cores(), MAX_LANES))
+        return OpenVinoRuntime(self.model, self.precision, self.shape, min(cores(), MAX_STREAMS))
 
     @cached_property
     def _compiled(self) -> ov.CompiledModel:
@@ -114,7 +123,7 @@ class OpenVinoRuntime(Runtime):
         model.reshape([1, *self.shape, 3])
         settings = {
             "INFERENCE_PRECISION_HINT": TYPES[self.precision],
-            "NUM_STREAMS": str(self.lanes),
-            "ENABLE_CPU_PINNING": False,  # pinned threads would wait for a core that a decoder holds
+            "NUM_STREAMS": str(self.streams),
+            "ENABLE_CPU_PINNING": False,  # pinned threads would wait for a core that is busy decoding a picture
         }
         return core.compile_model(model, "CPU", settings)

@@ -1,5 +1,6 @@
-"""PyTorch: the runtime for GPUs, and for a network that cannot wait to be converted."""
+"""PyTorch, which is the runtime for GPUs, for validation during training, and for checking conversions."""
 
+from copy import deepcopy
 from threading import Lock
 
 import numpy as np
@@ -15,18 +16,24 @@ from detector.model.spec import BOX_VALUES, height_and_width
 
 BATCH_PIXELS = 8 * 416 * 416  # on a CPU, larger batches fall out of the cache
 MAX_BATCH = 8
-GPU_FACTOR = 4
+GPU_FACTOR = 4  # a GPU takes batches this many times as large
 MAX_GRAPHS = 16
 WARM_UP_RUNS = 3  # cuDNN chooses its kernels and takes its workspace before the capture
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class TorchRuntime(Runtime):
-    """Runs a folded copy of `network`, on the device that it is on."""
+    """Runs a copy of a network on the network's device.
 
-    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+    Args:
+        network: is not changed.
+        dtype: the type in which convolutions compute.
+        fold: fold BatchNorm into the convolutions, which is faster. A check of anything folded turns this off.
+    """
+
+    def __init__(self, network: Network, dtype: torch.dtype, fold: bool = True) -> None:
         self.device, self.dtype = network.mean.device, dtype
-        self.network = folded(network).eval().requires_grad_(False)
+        self.network = (folded(network) if fold else deepcopy(network)).eval().requires_grad_(False)
         layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         for conv in self.network.modules():
             if isinstance(conv, torch.nn.Conv2d):  # autocast would cast these weights anew for every batch
@@ -39,24 +46,24 @@ class TorchRuntime(Runtime):
     @torch.no_grad()  # not inference mode: training shares the cached priors
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
         logits = self.forward(torch.from_numpy(images).to(self.device))
-        # No score exceeds its objectness, so only the priors that pass on that are decoded and leave the device.
+        # No score exceeds its objectness, so only priors whose objectness passes are decoded and leave the device.
         objectness = logits[..., 4].float().sigmoid()
         image, prior = (objectness > conf).nonzero(as_tuple=True)
         chosen = logits[image, prior].float()
-        boxes = (
-            cached_priors(self.network.spec.scales, *images.shape[1:3], self.device).take(prior).decode(chosen[:, :4])
-        )
+        priors = cached_priors(self.network.spec.scales, *images.shape[1:3], self.device)
+        boxes = priors.take(prior).decode(chosen[:, :4])
         scores = chosen[:, BOX_VALUES:].sigmoid() * objectness[image, prior, None]
         ends = np.searchsorted(image.cpu().numpy(), np.arange(1, len(images)))
         return list(map(Candidates, np.split(boxes.cpu().numpy(), ends), np.split(scores.cpu().numpy(), ends)))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Map [B, H, W, 3] uint8 images on the device to [B, P, 5 + classes] logits."""
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
             return self.network(images)
 
 
 class CudaGraphRuntime(TorchRuntime):
-    """Replays a recording of the network's kernels, since launching them one by one takes longer than they do."""
+    """Replays the network as a CUDA graph, because launching its kernels one by one takes longer than they run."""
 
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
         super().__init__(network, dtype)
