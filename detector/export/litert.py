@@ -21,8 +21,10 @@ class _Decoded(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = folded(network)
-        self.priors = Priors.of(network.spec.scales, *height_and_width(network.spec.size))
+        # The converter misreads tensors that are not contiguous in memory.
+        self.network = folded(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        priors = Priors.of(network.spec.scales, *height_and_width(network.spec.size))
+        self.priors = Priors(*(part.contiguous() for part in priors))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         logits = self.network(images.float())
@@ -37,6 +39,7 @@ def write(request: Request, path: Path) -> None:
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
 
+    litert_torch.config.show_progress = False
     spec = request.network.spec
     example = torch.zeros(1, *height_and_width(spec.size), 3, dtype=torch.uint8)
     converted = litert_torch.convert(_Decoded(request.network).eval(), sample_kwargs={INPUT: example})

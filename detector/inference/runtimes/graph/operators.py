@@ -170,7 +170,7 @@ class Translator:
         _require(size is None and mode == "nearest" and not any(smoothing.values()))
         scales = self.graph.floats([1, 1, *_both(scale_factor)])
         rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self.graph.node("Resize", self.name(x), "", scales, mode="nearest", **rounding)  # type: ignore[arg-type]
+        return self.graph.node("Resize", self.name(x), "", scales, mode="nearest", **rounding)
 
     # Rearranging
 
