@@ -29,10 +29,10 @@ from PIL import Image
 from detector.commands.config import typed
 from detector.console import console, say, warn
 from detector.datasets.formats.coco import coco_document
+from detector.datasets.layout.tree import INSPECTION
 from detector.datasets.reading import read_with_problems
 from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
-from detector.datasets.tree import INSPECTION
 from detector.files import atomic, new_folder
 from detector.media.drawing import contact_sheet, draw
 from detector.media.images import UnreadableImageError, read_image

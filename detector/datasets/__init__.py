@@ -1,1 +1,1 @@
-"""Reading labelled data sets from disk into `Records`, and choosing their splits."""
+"""Data sets on disk: reading their files into `Records`, checking them, splitting them and writing them."""

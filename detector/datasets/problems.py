@@ -1,4 +1,4 @@
-"""What was skipped or mended while reading, gathered into one warning."""
+"""What was skipped or mended while reading a data set, gathered into one warning."""
 
 import os
 from collections import defaultdict
@@ -7,16 +7,24 @@ from detector.errors import UserError
 
 
 class Problems:
-    """Places, such as `labels/a.txt line 3`, grouped under a phrase that says what happened there."""
+    """Collects problems by kind, and notes on how the set was understood.
+
+    Attributes:
+        places: for each kind of problem, where it occurred, such as `labels/a.txt line 3`.
+        notes: sentences for the user about choices that are not problems.
+    """
 
     def __init__(self, root: str) -> None:
         self._prefix = os.path.join(root, "")
         self.places: dict[str, list[str]] = defaultdict(list)
+        self.notes: list[str] = []
 
     def short(self, file: str) -> str:
+        """A path relative to the set's root, if it lies there."""
         return file.removeprefix(self._prefix)
 
     def add(self, what: str, file: str, detail: str = "") -> None:
+        """Record that `what` happened in `file`. `detail` may name a line or an entry."""
         place = f"{self.short(file)} {detail}".rstrip()
         self.places[what].append(place.encode(errors="replace").decode())  # a file's name need not be valid text
 
@@ -34,9 +42,10 @@ class Problems:
         return "".join(f"{place}: {what}\n" for what, places in self.places.items() for place in places)
 
     def refusal(self, summary: str, about: str = "") -> UserError:
-        """An error for a whole set, whose cause is the commonest problem that starts with `about`."""
+        """An error for the whole set. It gives as its cause the commonest problem that starts with `about`."""
         kinds = [what for what in self.places if what.startswith(about)] or list(self.places)
         if not kinds:
             return UserError(summary)
-        what = max(kinds, key=lambda what: len(self.places[what]))
-        return UserError(f"{summary}\nMostly: {what}, as in {', '.join(list(dict.fromkeys(self.places[what]))[:3])}.")
+        commonest = max(kinds, key=lambda what: len(self.places[what]))
+        examples = list(dict.fromkeys(self.places[commonest]))[:3]
+        return UserError(f"{summary}\nMostly: {commonest}, as in {', '.join(examples)}.")

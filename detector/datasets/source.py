@@ -15,7 +15,7 @@ class DataSource:
     """The `data.*` keys about reading. conf/data/source.yaml explains each."""
 
     root: Path | None = None
-    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    format: str = "auto"
     train: Path | None = None
     val: Path | None = None
     test: Path | None = None
@@ -35,3 +35,8 @@ class DataSource:
     @property
     def given_splits(self) -> dict[str, Path]:
         return {name: path for name in ("train", "val", "test") if (path := getattr(self, name))}
+
+    @property
+    def roots(self) -> list[Path]:
+        """The paths in `root`, of which there may be none."""
+        return [self.root] if self.root else []

@@ -6,8 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from detector.datasets.formats import sheet
+from detector.datasets import labels
 from detector.datasets.formats.coco import coco_document
+from detector.datasets.layout.files import MAX_LABEL_BYTES
 from detector.errors import UserError
 from tests.datasets.sets import BOX, CAT, ROW, boxes_of, coco, read, voc_files, write, xml, yolo_files
 
@@ -164,10 +165,10 @@ def test_coco_refusals(tmp_path, content, message):
 
 def test_limits_are_refused(tmp_path, monkeypatch):
     with (write(tmp_path, YOLO) / "a.txt").open("ab") as file:
-        file.truncate(sheet.MAX_LABEL_BYTES + 1)
+        file.truncate(MAX_LABEL_BYTES + 1)
     with pytest.raises(UserError, match=r"a\.txt.*limit"):
         read(tmp_path, {})
-    monkeypatch.setattr(sheet, "MAX_BOXES", 3)
+    monkeypatch.setattr(labels, "MAX_BOXES", 3)
     with pytest.raises(UserError, match=r"a\.txt.*limit of 3 boxes"):
         read(tmp_path, {"a.txt": ROW * 4})
 

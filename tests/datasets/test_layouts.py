@@ -229,10 +229,10 @@ def test_only_skips_splits_but_keeps_the_classes(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.jpg": None}, "no VOC, COCO or YOLO labels"),
+        ({"a.jpg": None}, "holds no labels"),
         ({"set.zip": b"PK"}, r"Unpack .*set\.zip"),
-        ({"a.jpg": None, "annotations.xml": "<annotations><image/></annotations>"}, "CVAT"),
-        ({"a.jpg": None, "a.json": {"shapes": [], "imagePath": "a.jpg"}}, "LabelMe"),
+        ({"a.jpg": None, "README.txt": "a" * 99, "marks.jsonl": '{"picture": "a.jpg"}'}, r"marks\.jsonl is not in a"),
+        ({"a.jpg": None, "a.json": [{"image": "a.jpg", "annotations": [{"coordinates": {}}]}]}, r"a\.json is not in a"),
         ({"a.xml": xml()}, r"no VOC labels for its images \(0\)"),
         (voc_files("a") | {"labels/a.xml": xml([])}, r"both label a\.jpg"),
     ],

@@ -1,33 +1,39 @@
-"""COCO: one JSON file for many images."""
+"""COCO: one JSON file for many images. A box is x, y, width and height in pixels."""
 
-import codecs
+import json
+import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from math import isnan
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detector.datasets.formats.sheet import (
-    MAX_COCO_BYTES,
+from detector.datasets.formats.base import Format, LabelWriter
+from detector.datasets.labels import (
     UNREADABLE,
-    Sheet,
+    Corners,
+    ImageLabels,
+    Labelling,
     class_name,
     declared_size,
+    extent,
     flag,
-    head_of,
     number,
-    read_bytes,
+    rotated_extent,
 )
+from detector.datasets.layout.files import MAX_SET_BYTES, head_of, name_of, read_json
+from detector.datasets.layout.per_set import SetFile, read_set_files
+from detector.datasets.layout.request import Request
+from detector.datasets.layout.tree import Tree
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Record, Records
-from detector.datasets.tree import name_of
 from detector.errors import UserError
 
 Id = int | float | str
@@ -50,6 +56,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: Any = 0
     ignore: Any = 0
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
+    attributes: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Category(msgspec.Struct):
@@ -64,63 +71,109 @@ class _Document(msgspec.Struct):
     categories: list[_Category] | None = None
 
 
-@dataclass(frozen=True)
-class CocoFile:
-    path: str
-    sheets: list[Sheet]  # each `image` is still the name as written
-    full_paths: list[str | None]  # where some tools also say each image is
-    categories: dict[int | str, str]
-
-
 def is_coco(path: str) -> bool:
     """Whether a file holds COCO boxes, or is named as if it did: a damaged one must not be passed over."""
     name = name_of(path).lower()
     if name.startswith(("captions_", "image_info_", "stuff_", "panoptic_")):
         return False
-    head = head_of(path, 1 << 20).replace(b"\0", b"")
-    if re.match(rb"[^\[{]*\[", head):  # a list: detections, or another tool's format
+    head = head_of(path, 1 << 20)
+    if re.match(rb"[^\[{]*\[", head):  # a list holds detections, or is another tool's format
         return False
     if re.search(rb'"caption"\s*:', head) and not re.search(rb'"(bbox|categories)"', head):
         return False
-    named = re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name)
-    return bool(named or re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head))
+    if re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head):
+        return True
+    return b'"shapes"' not in head and bool(re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name))
 
 
-def read_file(path: str, problems: Problems) -> CocoFile:
-    document = _parse(path)
+def opens(path: str) -> bool:
+    return path.lower().endswith(".json") and is_coco(path)
+
+
+def find(tree: Tree) -> str | None:
+    return next(filter(is_coco, tree.set_files(".json")), None)
+
+
+def read(request: Request) -> Labelling:
+    files = list(filter(is_coco, request.tree.set_files(".json")))
+    files = [path for path in files if not name_of(path).startswith("person_keypoints")] or files
+    return read_set_files(request, "COCO", files, partial(_read_file, problems=request.problems))
+
+
+def _read_file(path: str, problems: Problems) -> SetFile:
+    document = read_json(path, _Document, "COCO", MAX_SET_BYTES)
     listed = {(_id(c.id), class_name(c.name) or str(c.id)) for c in document.categories or []}
-    if len(categories := dict(listed)) < len(listed):
+    categories = dict(listed)
+    if len(categories) < len(listed):
         raise UserError(f"{path} gives one category id to several names. Give each category its own id.")
-    sheets: dict[int | str, Sheet] = {}
+    images: dict[int | str, ImageLabels] = {}
     for image in document.images:
-        if (id_ := _id(image.id)) in sheets:
+        if (id_ := _id(image.id)) in images:
             raise UserError(f"{path} gives the id {id_} to several images, so its boxes could belong to any of them.")
         name = image.file_name.strip() or image.coco_url or image.path or ""
-        sheets[id_] = Sheet(name, path, declared_size(image.width, image.height), id_)
+        # COCO cannot tell an empty image from an unlabelled one, so only an annotation fills in the label file.
+        images[id_] = ImageLabels(name, "", declared_size(image.width, image.height), id_)
     used = set()
     for annotation in document.annotations or []:
-        sheet, category = sheets.get(_id(annotation.image_id)), _id(annotation.category_id)
-        if sheet is None:
+        labels, category = images.get(_id(annotation.image_id)), _id(annotation.category_id)
+        if labels is None:
             problems.add("Box skipped: no image has its image_id", path, f"(id {annotation.image_id})")
             continue
         corners = UNREADABLE if annotation.category_id is None else _corners(annotation)
         if corners is UNREADABLE:
-            problems.add("Box skipped: it lacks a category_id or four numbers in bbox", path, f"({sheet.image})")
+            problems.add("Box skipped: it lacks a category_id or four numbers in bbox", path, f"({labels.image})")
         elif category not in categories:
-            raise UserError(
-                f"{path} uses category_id {category} for {sheet.image}, but does not list it. Add it there."
-            )
+            raise UserError(f"{path} uses category_id {category} for {labels.image}, but does not list it. Add it.")
         used.add(category)
-        sheet.add(categories.get(category, ""), corners, flag(annotation.iscrowd) or flag(annotation.ignore))
-    for root in _roots(document.categories or []) - used:
-        del categories[root]
-    return CocoFile(path, list(sheets.values()), [image.path for image in document.images], categories)
+        labels.file = path
+        labels.add(categories.get(category, ""), corners, flag(annotation.iscrowd) or flag(annotation.ignore))
+    classes: dict[str, int | str | None] = {}
+    ids = categories.keys() - (_project_categories(document.categories or []) - used)
+    for id_ in sorted(ids, key=lambda id_: (isinstance(id_, str), id_)):
+        classes.setdefault(categories[id_], id_)
+    return SetFile(path, list(images.values()), classes, [image.path for image in document.images])
+
+
+def _id(value: Id | None) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(value, int):
+        return value
+    text = str(value).strip()
+    whole = re.fullmatch(r"(-?\d{1,18})(\.0*)?", text)
+    return int(whole[1]) if whole else text
+
+
+def _corners(annotation: _Annotation) -> Corners:
+    with suppress(TypeError, ValueError):
+        if not annotation.bbox:
+            polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+            return extent([point for polygon in polygons for point in zip(polygon[::2], polygon[1::2], strict=False)])
+        x, y, width, height = map(number, annotation.bbox)
+        if isinstance(annotation.bbox, list) and not math.isnan(x + y + width + height):
+            return rotated_extent((x, y, x + width, y + height), _rotation(annotation))
+    return UNREADABLE
+
+
+def _rotation(annotation: _Annotation) -> float:
+    """CVAT writes a turned box as if it were upright, and its angle in degrees as an attribute."""
+    attributes = msgspec.json.decode(annotation.attributes)
+    return number(attributes.get("rotation", 0)) if isinstance(attributes, dict) else 0
+
+
+def _project_categories(categories: list[_Category]) -> set[int | str]:
+    """Roboflow lists the project itself as a category, with all real ones beneath it."""
+    parents = {str(category.supercategory) for category in categories}
+    return {_id(c.id) for c in categories if c.supercategory == "none" and c.name in parents and c.name != "none"}
 
 
 def coco_document(dataset: Dataset, split: str, root: Path | None) -> dict[str, Any]:
-    """Exactly what was read. Difficult objects become crowds, which is how COCO says "neither right nor wrong".
+    """One split as a COCO document. Difficult objects become crowds, which COCO counts as neither right nor wrong.
 
-    `file_name` is relative to `root`, and `path` lets the file be read from anywhere on this computer.
+    Args:
+        dataset: the set.
+        split: the name of the split.
+        root: the folder that `file_name` is relative to, or a file in it. Each image also gets its full `path`, which
+            lets the document be read from anywhere on this computer.
     """
     records = dataset.splits[split]
     images, categories = image_ids(records), category_ids(dataset)
@@ -151,10 +204,11 @@ def coco_document(dataset: Dataset, split: str, root: Path | None) -> dict[str, 
 
 
 def image_ids(records: Records | Sequence[Record]) -> list[int]:
-    """Most tools want numbers: COCO's own, or stems such as VOC's 2008_000123, or else a count from 1."""
+    """A number for each image: COCO's own id, or a stem such as VOC's 2008_000123, or else a count from 1."""
     ids = records.ids.tolist() if isinstance(records, Records) else [record.id for record in records]
-    numbers = [int(text) for id_ in ids if (text := str(id_).replace("_", "")).isdecimal() and len(text) < 19]
-    return numbers if len({*numbers}) == len(ids) else list(range(1, len(ids) + 1))
+    texts = [str(id_).replace("_", "") for id_ in ids]
+    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 19]
+    return numbers if len(set(numbers)) == len(ids) else list(range(1, len(ids) + 1))
 
 
 def category_ids(dataset: Dataset) -> list[int]:
@@ -163,39 +217,26 @@ def category_ids(dataset: Dataset) -> list[int]:
     return [dataset.category_ids[name] if name in dataset.category_ids else next(free) for name in dataset.classes]
 
 
-def _parse(path: str) -> _Document:
-    content = read_bytes(path, MAX_COCO_BYTES).removeprefix(codecs.BOM_UTF8)
-    if b"NaN" in content or b"Infinity" in content:  # Python writes these, and one bad box must not lose the file
-        content = re.sub(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])", b"null", content)
-    try:
-        return msgspec.json.decode(content, type=_Document)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{path} is not a COCO file: {error}.") from error
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is cut short, damaged or not UTF-8 ({error}). Export or copy it again.") from error
+class CocoWriter(LabelWriter):
+    """Writes annotations/instances_SPLIT.json at the end, and keeps the boxes until then."""
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        super().__init__(folder, classes)
+        self._records: dict[str, list[Record]] = defaultdict(list)
+
+    def add(self, record: Record, split: str) -> None:
+        self._records[split].append(record)
+
+    def finish(self, splits: Sequence[str]) -> None:
+        for split in splits:
+            dataset = Dataset(tuple(self.classes), {split: Records.of(self._records[split])})
+            document = coco_document(dataset, split, self.image_folder(split))
+            for image in document["images"]:
+                del image["path"]  # the set holds its pictures, and may be moved
+            for annotation in document["annotations"]:
+                annotation["segmentation"] = []  # some importers expect the key
+            # "default" is CVAT's word for no split.
+            self.write(self.folder / "annotations" / f"instances_{split or 'default'}.json", json.dumps(document))
 
 
-def _id(value: Id | None) -> int | str:
-    """7, 7.0 and "7" are one id."""
-    if isinstance(value, int):
-        return value
-    whole = re.fullmatch(r"(-?\d{1,18})(\.0*)?", text := str(value).strip())
-    return int(whole[1]) if whole else text
-
-
-def _corners(annotation: _Annotation) -> tuple[float, float, float, float]:
-    with suppress(TypeError, ValueError):
-        if not annotation.bbox:  # the extent of its polygons
-            polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
-            xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
-            return min(xs), min(ys), max(xs), max(ys)
-        x, y, width, height = map(number, annotation.bbox)
-        if isinstance(annotation.bbox, list) and not isnan(x + y + width + height):
-            return x, y, x + width, y + height
-    return UNREADABLE
-
-
-def _roots(categories: list[_Category]) -> set[int | str]:
-    """Roboflow lists the project itself as a category, with all real ones beneath it."""
-    parents = {str(category.supercategory) for category in categories}
-    return {_id(c.id) for c in categories if c.supercategory == "none" and c.name in parents and c.name != "none"}
+FORMAT = Format("coco", "COCO", find, read, unlabelled="background", opens=opens, preference=1, writer=CocoWriter)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from detector.console import say, warn
+from detector.datasets.layout.names import SPLITS
 from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits.fingerprints import fingerprint
-from detector.datasets.tree import SPLITS
 from detector.errors import UserError, some
 
 
