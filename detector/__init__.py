@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detector.assign.max_iou import MaxIoUAssigner
     from detector.commands.train import train
+    from detector.data.augment.crops import IoUConstrainedCrop
     from detector.errors import UserError
     from detector.inference.detector import Detector
 
@@ -16,9 +17,10 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
-__all__ = ["Detector", "MaxIoUAssigner", "UserError", "train"]
+__all__ = ["Detector", "IoUConstrainedCrop", "MaxIoUAssigner", "UserError", "train"]
 _HOMES = {
     "Detector": "inference.detector",
+    "IoUConstrainedCrop": "data.augment.crops",
     "MaxIoUAssigner": "assign.max_iou",
     "UserError": "errors",
     "train": "commands.train",

@@ -1,6 +1,6 @@
 # Albumentations transforms, applied from top to bottom; p=0 turns one off. Add any other with
 #   +augment.blur={_target_:albumentations.Blur,p:0.1}
-# `heavy` ones are left out of the calm last part of a run (data.calm_share).
+# Those marked `heavy` are left out of the final part of training, whose length is data.calm_share.
 zoom_out:
   _target_: detector.data.augment.crops.ZoomOut
   heavy: true
@@ -28,7 +28,7 @@ mixup:
 auto:
   _target_: detector.data.augment.auto.AutoAugment
   heavy: true
-  policy: # the paper's learned policy: [operation, probability, magnitude]
+  policy: # the policy that Zoph et al. learned; each step is [operation, probability, magnitude]
     - [[translate_x, 0.6, 4], [equalize, 0.8, 10]]
     - [[translate_y_in_boxes, 0.2, 2], [cutout, 0.8, 8]]
     - [[sharpness, 0.0, 8], [shear_x, 0.4, 0]]
@@ -37,7 +37,7 @@ auto:
   p: 0.0
 flip:
   _target_: albumentations.HorizontalFlip
-  heavy: true # so that classes which are each other's mirror image are told apart in the end
+  heavy: true # so that the end of training can tell mirror-image classes apart, such as left and right
   p: 0.5
 colour:
   _target_: detector.data.augment.colour.Colour

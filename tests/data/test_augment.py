@@ -131,11 +131,35 @@ def test_our_transforms_also_work_inside_those_of_albumentations():
     assert len(boxes) == 1
 
 
-@pytest.mark.parametrize("argument", ["place.zoom=1.2", "place.zoom=[0,1]", "colour.hue=much", "mosaic.zoom=[1]"])
-def test_a_value_that_a_transform_cannot_use_is_the_users_mistake(argument):
-    transforms = pipelines(compose("train", [f"augment.{argument}", "augment.mosaic.p=0.5"]).augment)[0].transforms
-    with pytest.raises(UserError, match=f"{argument.partition('.')[0].title()} failed"):
-        [run(transforms, seed) for seed in range(20)]
+@pytest.mark.parametrize(
+    ("argument", "reason"),
+    [
+        ("place.zoom=1.2", "zoom must be a pair"),
+        ("place.zoom=[0,1]", "from 0.01 to 100"),
+        ("colour.hue=much", "hue must be a number"),
+        ("crop.scale=[0.5,2]", "to 1, not 2"),
+        ("crop.p=often", "p: Input should be a valid number"),
+        ("any={_target_:albumentations.OneOf,transforms:[],p:50}", "must be a probability"),
+        ("flip.heavy=sometimes", "true or false"),
+        ("flip=0.3", "flip.p="),
+        ("zoom_out.max_ratio=nan", "max_ratio must be"),
+        ("auto.policy=[[[rotat,1,1]]]", "Did you mean rotate"),
+        ("auto.policy=[[rotate,1,1]]", "each step"),
+        ("blur.p=0.5", "needs a _target_"),
+        ("blur={_target_:albumentations.Blurr}", "Error loading"),
+        ("blur={_target_:albumentations.Blur,p:3}", "p: Input should be less than or equal to 1$"),
+        ("blur={_target_:builtins.dict}", "must be an albumentations transform"),
+    ],
+)
+def test_a_bad_value_is_refused_in_one_line_before_training(argument, reason):
+    with pytest.raises(UserError, match=reason) as caught:
+        pipelines(compose("train", [f"++augment.{argument}"]).augment)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_transform_that_fails_on_a_picture_is_named():
+    with pytest.raises(UserError, match="RandomCrop failed"):
+        run([A.RandomCrop(500, 500)], 0)
 
 
 def test_colour_without_limits_changes_nothing_and_hue_leaves_grey_alone():
@@ -152,7 +176,7 @@ def test_a_sample_depends_on_its_seed_alone():
     assert (first != other).any()
 
 
-def test_the_calm_pipeline_has_no_heavy_transform():
+def test_the_final_pipeline_has_no_heavy_transform():
     calm = pipelines(compose("train", ["augment.mosaic.p=1", "augment.mixup.p=1"]).augment)[1]
     assert [type(transform) for transform in calm.transforms] == [Place, Colour]
 

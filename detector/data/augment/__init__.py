@@ -1,1 +1,1 @@
-"""Augmentation: albumentations transforms, chosen in conf/augment/."""
+"""The augmentation of training, as albumentations transforms. conf/augment/ chooses among them."""
