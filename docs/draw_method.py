@@ -37,27 +37,27 @@ def panel(axes: Axes, title: str, legend: dict[str, tuple[str, str]]) -> None:
     axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(0, 0), frameon=False)
 
 
-def answering(boxes: Tensor, extra_iou: float | None = None) -> tuple[Tensor, Tensor]:
-    """Positive priors, and their boxes."""
+def positives_of(boxes: Tensor, extra_iou: float | None = None) -> tuple[Tensor, Tensor]:
+    """Return the positive priors, and the box of each."""
     truth = PaddedBoxes.of([boxes], [torch.arange(len(boxes))])
     return LabelEncoder(extra_iou).positives(truth, SCALES, SIDE, SIDE)[1:]
 
 
 def contest(axes: Axes) -> None:
-    assert answering(BOXES[:1])[0] == answering(BOXES[1:])[0], "alone, both boxes would take the same slot"
-    for prior, box in zip(*answering(BOXES), strict=True):
+    assert positives_of(BOXES[:1])[0] == positives_of(BOXES[1:])[0], "alone, both boxes would take the same prior"
+    for prior, box in zip(*positives_of(BOXES), strict=True):
         colour = (BLUE, ORANGE)[box]
         outline(axes, BOXES[box], colour)
         outline(axes, PRIORS.boxes()[prior], colour, "--", 1.5)
         axes.plot(*centre_and_size(BOXES[box])[0], "o", color=colour)
-    legend = {"fits better, keeps the slot": (BLUE, "--"), "takes its next-best anchor": (ORANGE, "--")}
-    panel(axes, "Two boxes want one slot", {"true boxes": ("black", "-"), **legend})
+    legend = {"fits better, keeps the prior": (BLUE, "--"), "takes its next-best anchor": (ORANGE, "--")}
+    panel(axes, "Two boxes want one prior", {"true boxes": ("black", "-"), **legend})
 
 
 def extras(axes: Axes) -> None:
-    priors, _ = answering(BOXES[:1], extra_iou=0.5)
+    priors, _ = positives_of(BOXES[:1], extra_iou=0.5)
     for prior in priors:
-        colour = BLUE if prior == answering(BOXES[:1])[0] else GREEN
+        colour = BLUE if prior == positives_of(BOXES[:1])[0] else GREEN
         outline(axes, PRIORS.boxes()[prior], colour, "--", 1.5)
         axes.add_patch(Rectangle(PRIORS.centres[prior] - STRIDE / 2, STRIDE, STRIDE, color=colour, alpha=0.25, lw=0))
     outline(axes, BOXES[0], "black")
@@ -72,7 +72,7 @@ def ignored(axes: Axes) -> None:
     box, anchors = BOXES[:1], PRIORS.boxes()
     predicted = anchors.lerp(box, pairwise_iou(anchors, box) * 0.9) + 2 * torch.randn_like(anchors)
     mask = ignore_mask(predicted[None], box[None], box[None, :0], IGNORE_IOU)[0]
-    [positive], _ = answering(box)
+    [positive], _ = positives_of(box)
     for prior in [*range(1, len(anchors), 18), *mask.nonzero()[:, 0].tolist()]:
         outline(axes, predicted[prior], ORANGE if mask[prior] else GREY, width=1)
     outline(axes, predicted[positive], BLUE)

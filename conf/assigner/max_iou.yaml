@@ -1,4 +1,5 @@
-# Positives by IoU with the priors. What is background is still decided by the ignore mask.
+# Positives are chosen by their IoU with the boxes, as in RetinaNet. The ignore mask still decides what is background.
+# docs/method.md explains each key.
 _target_: detector.assign.max_iou.MaxIoUAssigner
 pos_iou_thr: 0.5
 min_pos_iou: 0.0

@@ -9,7 +9,7 @@ hydra:
   sweeper:
     direction: maximize
     n_trials: 20
-    n_jobs: 1 # each trial learns from all before it; raise it with +sweep=[optuna,slurm]
+    n_jobs: 1 # trials at once; with 1, each learns from all earlier ones. Raise it with +sweep=[optuna,slurm]
     sampler:
       seed: 0 # a rerun asks for the same trials, and skips those that have finished
     params:

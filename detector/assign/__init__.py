@@ -1,1 +1,1 @@
-"""Which prior answers for which box."""
+"""Target assignment: which prior is trained to predict which ground-truth box."""

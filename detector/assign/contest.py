@@ -1,53 +1,63 @@
-"""Settling contests between boxes for priors, given (box, prior) pairs that are already ranked best first."""
+"""Decides which box gets a prior that several want. The input is (box, prior) pairs, sorted best first."""
 
 import torch
 from torch import Tensor
 
 
 def first_of_each(keys: Tensor) -> Tensor:
-    """[N] bool: which of these non-negative integers are the first of their value."""
-    place = torch.arange(len(keys), device=keys.device)
-    first = keys.new_empty(_span(keys)).scatter_reduce_(0, keys, place, "amin", include_self=False)
-    return first.gather(0, keys) == place
+    """Return [N] bool that marks the first occurrence of each value among [N] non-negative integers."""
+    index = torch.arange(len(keys), device=keys.device)
+    first = keys.new_empty(_value_count(keys)).scatter_reduce_(0, keys, index, "amin", include_self=False)
+    return first.gather(0, keys) == index
 
 
 def reserve(boxes: Tensor, priors: Tensor) -> Tensor:
-    """Walk the pairs in order; a box with no reservation reserves a prior that has none.
+    """Match boxes to priors greedily: take each pair in turn, unless its box or its prior is matched already.
 
-    A pair that is the best one left of both its box and its prior wins whatever happens to the others. So each round
-    settles all such pairs at once, and a few rounds give the walk's result.
+    A pair that is the best remaining one of both its box and its prior is taken whatever happens to the others. Each
+    round takes all such pairs at once, so a few rounds give the same result as a loop over the pairs.
 
     Args:
-        boxes, priors: [N] indices, best pair first.
+        boxes: [N] the box index of each pair, the best pair first.
+        priors: [N] the prior index of each pair.
 
     Returns:
-        [N] bool, the reservations.
+        [N] bool, the pairs that are taken. These are called reservations.
     """
     reserved = torch.zeros_like(boxes, dtype=torch.bool)
-    place = torch.arange(len(boxes), device=boxes.device)
-    while len(place):
-        won = _places(first_of_each(boxes) & first_of_each(priors))
-        reserved[place[won]] = True
-        still_open = _places(~(_among(boxes, won) | _among(priors, won)))
-        place, boxes, priors = (part.gather(0, still_open) for part in (place, boxes, priors))
+    index = torch.arange(len(boxes), device=boxes.device)
+    while len(index):
+        won = _indices_of(first_of_each(boxes) & first_of_each(priors))
+        reserved[index[won]] = True
+        still_open = _indices_of(~(_among(boxes, won) | _among(priors, won)))
+        index, boxes, priors = (part.gather(0, still_open) for part in (index, boxes, priors))
     return reserved
 
 
 def add_unreserved(priors: Tensor, reserved: Tensor, wanted: Tensor) -> Tensor:
-    """[N] bool: the `reserved` pairs, and for each other prior the best of its `wanted` pairs."""
-    free = _places(wanted & ~_among(priors, _places(reserved)))
+    """Give each prior that has no reservation to the best box that wants it.
+
+    Args:
+        priors: [N] the prior index of each pair, the best pair first.
+        reserved: [N] bool, the result of `reserve`.
+        wanted: [N] bool, the pairs that may be added.
+
+    Returns:
+        [N] bool, the reserved pairs and the added ones.
+    """
+    free = _indices_of(wanted & ~_among(priors, _indices_of(reserved)))
     return reserved.index_fill(0, free[first_of_each(priors.gather(0, free))], True)
 
 
-def _among(keys: Tensor, places: Tensor) -> Tensor:
-    """`isin(keys, keys[places])` without its sort."""
-    return keys.new_zeros(_span(keys), dtype=torch.bool).index_fill_(0, keys[places], True).gather(0, keys)
+def _among(keys: Tensor, indices: Tensor) -> Tensor:
+    """Return `isin(keys, keys[indices])`, without the sort that `isin` does."""
+    return keys.new_zeros(_value_count(keys), dtype=torch.bool).index_fill_(0, keys[indices], True).gather(0, keys)
 
 
-def _places(mask: Tensor) -> Tensor:
-    # Indexing by a mask finds these again each time, and `gather` is several times as fast as indexing.
+def _indices_of(mask: Tensor) -> Tensor:
+    # Indexing by a mask would search it again each time, and `gather` with indices is several times as fast.
     return mask.nonzero()[:, 0]
 
 
-def _span(keys: Tensor) -> int:
+def _value_count(keys: Tensor) -> int:
     return int(keys.max()) + 1 if len(keys) else 0

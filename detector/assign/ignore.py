@@ -6,13 +6,16 @@ from detector.assign.overlaps import best_iou_from, best_overlap, inside, is_bac
 
 
 def ignore_mask(predicted: Tensor, boxes: Tensor, regions: Tensor, threshold: float) -> Tensor:
-    """Mark the predictions that are too good to be taught as background: MaxIoU's step 2 on decoded boxes.
+    """Mark the predictions that overlap an object too well to be trained as background.
+
+    This is step 2 of `MaxIoUAssigner`, applied to decoded predictions instead of priors.
 
     Args:
-        predicted: [B, P, 4] xyxy pixels, all output layers joined.
-        boxes: [B, G, 4] every true box of each image, whichever layer encodes it.
-        regions: [B, R, 4] difficult and crowd objects. Any part of a crowd may be an object, so what counts here is
-            the share of the prediction that lies inside.
+        predicted: [B, P, 4] xyxy pixels, from all output layers.
+        boxes: [B, G, 4] every ground-truth box of each image, whichever layer it is assigned to.
+        regions: [B, R, 4] difficult and crowd objects. Any part of a crowd may be an object, so the overlap with a
+            region is the fraction of the prediction that lies inside it.
+        threshold: The least overlap that marks a prediction.
 
     Returns:
         [B, P] bool.

@@ -1,4 +1,4 @@
-"""MaxIoU assignment: each prior is ignored, background, or answers for one box."""
+"""MaxIoU assignment: each prior is ignored, is background, or is a positive for one box."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ EXCLUDED = -1.0  # the overlap of a prior that lies in an ignore box
 
 
 class Assignment(NamedTuple):
-    """One entry per prior: [P], or [B, P] for a batch."""
+    """The result of an assignment. Each tensor has one entry for each prior: [P], or [B, P] for a batch."""
 
     gt_inds: Tensor  # IGNORED, BACKGROUND, or k + 1 for box k
     max_overlaps: Tensor  # the prior's best IoU with any box
@@ -41,9 +41,9 @@ class MaxIoUAssigner:
        `gt_max_assign_all` every prior that ties with it.
 
     Attributes:
-        ignore_iof_thr: if positive, priors that overlap an ignore box by more than this stay ignored.
-        ignore_wrt_candidates: measure that overlap as a share of the prior, or else of the ignore box.
-        conflicts: who keeps a prior that two boxes want in step 4. With "by_iou" the higher IoU does, the other box
+        ignore_iof_thr: If positive, priors that overlap an ignore box by more than this stay ignored.
+        ignore_wrt_candidates: Whether that overlap is a fraction of the prior's area, or else of the ignore box's.
+        conflicts: Which of two boxes keeps a prior in step 4. With "by_iou" the higher IoU does, the other box
             takes its best free prior, and the order of the boxes changes nothing. With "last_wins" the later box
             does, as in MMDetection.
     """
@@ -59,7 +59,7 @@ class MaxIoUAssigner:
 
     def __post_init__(self) -> None:
         if self.conflicts not in ("by_iou", "last_wins"):
-            raise ValueError(f"conflicts is 'by_iou' or 'last_wins', not {self.conflicts!r}")
+            raise ValueError(f"conflicts must be 'by_iou' or 'last_wins', not {self.conflicts!r}")
         if not isinstance(self.neg_iou_thr, Real):
             low, high = self.neg_iou_thr  # type: ignore[misc]
             self.neg_iou_thr = (low, high)
@@ -68,31 +68,45 @@ class MaxIoUAssigner:
     def assign(
         self, priors: Tensor, gt_boxes: Tensor, gt_labels: Tensor | None = None, ignore_boxes: Tensor | None = None
     ) -> Assignment:
-        """Assign [P, 4] priors to [G, 4] boxes with [G] labels, around [R, 4] ignore boxes. All are xyxy.
+        """Assign priors to the boxes of one image, or of a batch.
 
-        For a batch, give the boxes, labels and ignore boxes (and the priors, if they differ) a leading dimension, and
-        pad them with zeros. A row of four zeros is then no box.
+        For a batch, give the boxes, labels and ignore boxes a leading dimension, and pad them with zeros. A row of four
+        zeros then counts as no box. The priors may have that dimension too.
+
+        Args:
+            priors: [P, 4] xyxy boxes.
+            gt_boxes: [G, 4] xyxy ground-truth boxes.
+            gt_labels: [G] their classes.
+            ignore_boxes: [R, 4] xyxy regions, such as crowds. They are used only with a positive `ignore_iof_thr`.
         """
         if gt_boxes.ndim == 3:
             return self._assign_boxes(priors, gt_boxes, gt_labels, ignore_boxes, valid=gt_boxes.any(dim=-1))
         boxes = gt_boxes.reshape(-1, 4)[None]
         labels, regions = (None if part is None else part[None] for part in (gt_labels, ignore_boxes))
         valid = torch.ones_like(boxes[..., 0], dtype=torch.bool)
-        return _only(self._assign_boxes(priors, boxes, labels, regions, valid))
+        return _single_image(self._assign_boxes(priors, boxes, labels, regions, valid))
 
     @torch.no_grad()
     def assign_wrt_overlaps(self, overlaps: Tensor, gt_labels: Tensor | None = None) -> Assignment:
-        """Assign by a [G, P] matrix of any measure of overlap. Ties go to the lower row."""
+        """Assign priors by a precomputed measure of overlap.
+
+        Args:
+            overlaps: [G, P] the overlap of each box with each prior. Ties go to the lower row.
+            gt_labels: [G] the boxes' classes.
+        """
 
         def measure(image: Tensor, box: Tensor, prior: Tensor) -> Tensor:
             return overlaps[box, prior].to(_at_least_fp32(overlaps))
 
         rows = torch.arange(len(overlaps), device=overlaps.device)[None]
         gt_inds, best = self._steps(measure, rows, torch.ones_like(rows, dtype=torch.bool), overlaps.shape[1])
-        return _only(_labelled(gt_inds, best, None if gt_labels is None else gt_labels[None]))
+        return _single_image(_labelled(gt_inds, best, None if gt_labels is None else gt_labels[None]))
 
     def positives(self, truth: PaddedBoxes, scales: Sequence[Scale], height: int, width: int) -> Positives:
-        """Stand in for the label encoder. A prior counts for a box only if its decoding can reach the box's centre."""
+        """Assign the boxes of a batch to priors, in place of the label encoder. See `Assigner.positives`.
+
+        A prior is a candidate for a box only if its decoded centre can reach the box's centre.
+        """
         priors = Priors.of(scales, height, width, truth.boxes.device)
         anchors, reach = priors.boxes(), priors.spans[:, 0] / 2
         (x, y), (prior_x, prior_y) = centre_and_size(truth.boxes)[0].unbind(-1), priors.centres.unbind(-1)
@@ -123,17 +137,17 @@ class MaxIoUAssigner:
         return _labelled(*self._steps(measure, order, valid, count), labels)
 
     def _order(self, truth: PaddedBoxes) -> Tensor:
-        """[B, G] the boxes in the order that breaks their ties."""
+        """Return [B, G] indices that put the boxes in the order in which ties are broken."""
         if self.conflicts == "by_iou":
             return truth.canonical_order()
         return torch.arange(truth.boxes.shape[1], device=truth.boxes.device).expand(len(truth.boxes), -1)
 
     def _steps(self, measure: Measure, order: Tensor, valid: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """[B, P] `gt_inds` and `max_overlaps` of `count` priors, for the boxes that [B, G] `valid` marks."""
+        """Run the four steps on `count` priors and the [B, G] `valid` boxes. Return `gt_inds` and `max_overlaps`."""
         gt_inds = order.new_full((len(order), count), BACKGROUND)
         if not (count and valid.any()):
             return gt_inds, gt_inds.float()
-        order = order.gather(1, (~valid).gather(1, order).argsort(dim=1, stable=True))  # padding wins no tie
+        order = order.gather(1, (~valid).gather(1, order).argsort(dim=1, stable=True))  # the padding goes last
         matrix = OverlapMatrix(measure, order, count, self.pos_iou_thr)
         has_boxes = valid.any(dim=1, keepdim=True)
         gt_inds.masked_fill_(~is_background(matrix.best, self.neg_iou_thr), IGNORED)
@@ -143,39 +157,40 @@ class MaxIoUAssigner:
         return gt_inds.where(has_boxes, BACKGROUND), matrix.best.where(has_boxes, 0)
 
     def _match_low_quality(self, gt_inds: Tensor, matrix: OverlapMatrix, rows: Tensor) -> None:
-        """Step 4, on the flat `gt_inds`. Of several claims on a prior, the first in the list wins."""
+        """Run step 4 in place on the flattened `gt_inds`. Where several boxes claim a prior, the first claim wins."""
         by_iou = self.conflicts == "by_iou"
         claims = self._reservations(matrix, rows) if by_iou else matrix.best_pairs(rows.flip(0), 1, self.min_pos_iou)
-        places = torch.arange(len(claims.row), device=rows.device)
-        winner = torch.full_like(gt_inds, len(places))
-        for place, column in matrix.ties(claims) if self.gt_max_assign_all else ():
-            winner.scatter_reduce_(0, column, place, "amin")
-        # A reservation also stands against a better box's ties.
-        winner.scatter_reduce_(0, claims.column, places, "amin", include_self=not by_iou)
-        won = (winner < len(places)).nonzero()[:, 0]
+        indices = torch.arange(len(claims.row), device=rows.device)
+        winner = torch.full_like(gt_inds, len(indices))
+        if self.gt_max_assign_all:
+            for index, column in matrix.ties(claims):
+                winner.scatter_reduce_(0, column, index, "amin")
+        # With by_iou, a box keeps its reserved prior even where that ties with a better box's best.
+        winner.scatter_reduce_(0, claims.column, indices, "amin", include_self=not by_iou)
+        won = (winner < len(indices)).nonzero()[:, 0]
         gt_inds[won] = matrix.boxes[claims.row[winner[won]]] + 1
 
     def _reservations(self, matrix: OverlapMatrix, rows: Tensor) -> Pairs:
-        """The result of walking all eligible pairs, best first, while listing only a few.
+        """Return what `reserve` would choose from all eligible (box, prior) pairs, without listing them all.
 
-        Nearly every box gets its very best prior, so each lists only that one. Boxes that go without list more, until
-        every box has a prior or has listed all that it may take. The walk would never have come to an unlisted pair
-        of a box that has a reservation.
+        Nearly every box gets its best prior, so at first each box lists only that one. The boxes that get none then
+        list more, until each has a prior or has no more candidates. The result is exact, since greedy matching never
+        reaches the unlisted pairs of a box that has a prior.
         """
         floor = max(self.min_pos_iou, torch.finfo(torch.float32).tiny)
-        asked = torch.ones_like(matrix.boxes)  # how many pairs each row was to list; a shorter list is complete
+        requested = torch.ones_like(matrix.boxes)  # the pairs requested for each row; a row that gave fewer has no more
         pairs = matrix.best_pairs(rows, 1, floor)
         while True:
             pairs = pairs.take(pairs.row.argsort(stable=True))
             pairs = pairs.take(pairs.overlap.argsort(descending=True, stable=True))
             reserved = pairs.take(reserve(pairs.row, pairs.column))
-            waiting = (pairs.row.bincount(minlength=len(asked)) == asked).index_fill_(0, reserved.row, False)
-            if not waiting.any():
+            needs_more = (pairs.row.bincount(minlength=len(requested)) == requested).index_fill_(0, reserved.row, False)
+            if not needs_more.any():
                 return reserved
-            # With as many pairs as its image has boxes, a box is sure of a prior.
-            asked[waiting] = depth = min(8 * int(asked[waiting].max()), matrix.per_image)
-            longer = matrix.best_pairs(waiting.nonzero()[:, 0], depth, floor)
-            pairs = Pairs.join([pairs.take(~waiting[pairs.row]), longer])
+            # A box with as many candidates as its image has boxes is certain to get one.
+            requested[needs_more] = depth = min(8 * int(requested[needs_more].max()), matrix.per_image)
+            longer = matrix.best_pairs(needs_more.nonzero()[:, 0], depth, floor)
+            pairs = Pairs.join([pairs.take(~needs_more[pairs.row]), longer])
 
 
 def _labelled(gt_inds: Tensor, best: Tensor, labels: Tensor | None) -> Assignment:
@@ -184,7 +199,7 @@ def _labelled(gt_inds: Tensor, best: Tensor, labels: Tensor | None) -> Assignmen
     return Assignment(gt_inds, best, F.pad(labels.long(), (1, 0), value=NO_LABEL).gather(1, gt_inds.clamp(min=0)))
 
 
-def _only(batch: Assignment) -> Assignment:
+def _single_image(batch: Assignment) -> Assignment:
     return Assignment(*(part[0] for part in batch))
 
 

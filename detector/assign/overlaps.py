@@ -1,4 +1,4 @@
-"""Overlaps of many boxes with many priors, a cache-sized piece at a time."""
+"""The overlaps of many boxes with many priors, computed in chunks that fit the processor's cache."""
 
 from collections.abc import Callable
 
@@ -9,35 +9,41 @@ from detector.boxes.iou import area, broadcast_iou, centre_and_size, pairwise_io
 
 Overlap = Callable[[Tensor, Tensor], Tensor]  # [B, G, 4], [B or 1, P, 4] -> [B, G, P]
 
-RUN = 64  # neighbouring priors that are ruled out together
+RUN = 64  # the number of consecutive priors that are ruled out together
 FEW_BOXES = 32  # up to this many in an image, comparing every pair is quicker than ruling pairs out
 
 
-def piece_length(width: int, device: torch.device) -> int:
-    """How many rows of `width` overlaps to compute at once: what a CPU's cache holds, or what keeps a GPU busy."""
+def chunk_length(width: int, device: torch.device) -> int:
+    """Return how many rows of `width` overlaps to compute at once: enough to fill a CPU's cache or keep a GPU busy."""
     return max(1, (2**17 if device.type == "cpu" else 2**25) // max(width, 1))
 
 
 def inside(boxes: Tensor, priors: Tensor) -> Tensor:
-    """The `Overlap` that gives the share of each prior that lies in each box."""
+    """Return [B, G, P]: the fraction of each of [B, P, 4] priors that lies inside each of [B, G, 4] boxes."""
     return pairwise_iof(priors, boxes).mT
 
 
 def best_overlap(boxes: Tensor, priors: Tensor, overlap: Overlap = pairwise_iou) -> Tensor:
-    """[B, P] each prior's highest overlap with a box of its own image, from [B, G, 4] and [B or 1, P, 4]."""
+    """Return [B, P]: the highest overlap of each of [B or 1, P, 4] priors with its image's [B, G, 4] boxes."""
     if boxes.shape[1] == 0:
         return priors.new_zeros(len(boxes), priors.shape[1])
-    if torch.compiler.is_compiling():  # the compiler fuses the reduction, so there is no temporary to bound
+    if torch.compiler.is_compiling():  # the compiler fuses the reduction, so it needs no chunks
         return overlap(boxes, priors).amax(dim=1)
-    pieces = priors.split(piece_length(boxes.shape[0] * boxes.shape[1], boxes.device), dim=1)
-    return torch.cat([overlap(boxes, piece).amax(dim=1) for piece in pieces], dim=1)
+    chunks = priors.split(chunk_length(boxes.shape[0] * boxes.shape[1], boxes.device), dim=1)
+    return torch.cat([overlap(boxes, chunk).amax(dim=1) for chunk in chunks], dim=1)
 
 
 def best_iou_from(boxes: Tensor, priors: Tensor, threshold: float) -> Tensor:
-    """`best_overlap` of [B, G, 4] and [B, P, 4] where that reaches `threshold`, and some lower value elsewhere.
+    """Return a faster `best_overlap`, which is exact from `threshold` up and may be too low below it.
 
-    Priors that follow each other lie close together, so most boxes can be ruled out for a whole run of them at once.
-    How many are left depends on the data, which would make a GPU wait for the host and break a compiled graph.
+    Consecutive priors lie close together, so most boxes can be ruled out for a whole run of priors at once. This is
+    done only on a CPU. The number of pairs that remain depends on the data, which would make a GPU wait for the host
+    and would break a compiled graph.
+
+    Args:
+        boxes: [B, G, 4] xyxy pixels.
+        priors: [B, P, 4] xyxy pixels.
+        threshold: The least IoU that must be exact.
     """
     if boxes.shape[1] <= FEW_BOXES or boxes.device.type != "cpu" or torch.compiler.is_compiling():
         return best_overlap(boxes, priors)
@@ -46,7 +52,7 @@ def best_iou_from(boxes: Tensor, priors: Tensor, threshold: float) -> Tensor:
     runs = padded.movedim(-1, 0).contiguous().unflatten(-1, (-1, RUN))  # [4, B, runs, RUN]
     image, run, box = _may_reach(runs.movedim(0, -1), boxes, threshold).nonzero(as_tuple=True)
     rows, runs = image * runs.shape[2] + run, runs.flatten(1, 2)
-    best, length = torch.zeros_like(runs[0]), piece_length(RUN, boxes.device)
+    best, length = torch.zeros_like(runs[0]), chunk_length(RUN, boxes.device)
     for chosen, near in zip(rows.split(length), boxes[image, box].split(length), strict=True):
         overlaps = broadcast_iou(near[:, None], runs.index_select(1, chosen).movedim(0, -1))
         best.scatter_reduce_(0, chosen[:, None].expand_as(overlaps), overlaps, "amax")
@@ -54,10 +60,10 @@ def best_iou_from(boxes: Tensor, priors: Tensor, threshold: float) -> Tensor:
 
 
 def _may_reach(runs: Tensor, boxes: Tensor, threshold: float) -> Tensor:
-    """[B, K, G] bool, false where no prior in a run of [B, K, RUN, 4] can overlap a box of [B, G, 4] by `threshold`.
+    """Return [B, K, G] bool, false where no prior of [B, K, RUN, 4] runs can have that IoU with a box of [B, G, 4].
 
-    To do so its area must be within that factor of the box's. And its centre is furthest from the box's when it is
-    that factor longer and shares an end with it.
+    To reach an IoU of `threshold`, a prior's area must be within a factor of 1 / `threshold` of the box's. Its centre
+    is furthest from the box's when it is longer by that factor and one of its edges lies on the box's.
     """
     factor = 1.01 / threshold  # with room for rounding
     (centres, sizes), areas = centre_and_size(boxes), area(boxes)
@@ -71,6 +77,6 @@ def _may_reach(runs: Tensor, boxes: Tensor, threshold: float) -> Tensor:
 
 
 def is_background(best: Tensor, threshold: float | tuple[float, float]) -> Tensor:
-    """Step 2 of MaxIoU: the best overlap is below `threshold`, or within `[low, high)`."""
+    """Mark the priors whose `best` overlap is below `threshold`, or within it if that is a pair `[low, high)`."""
     low, high = threshold if isinstance(threshold, tuple) else (0.0, threshold)
     return (best >= low) & (best < high)

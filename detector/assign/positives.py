@@ -1,4 +1,4 @@
-"""What an assigner hands to the loss."""
+"""The interface between an assigner and the loss."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -10,18 +10,31 @@ from detector.boxes.padded import PaddedBoxes
 
 
 class Positives(NamedTuple):
-    """Prior `prior[n]` of image `image[n]` answers for that image's box `box[n]`. No prior answers twice."""
+    """The N positive priors of a batch.
+
+    Prior `prior[n]` of image `image[n]` is trained to predict that image's box `box[n]`. No prior has two boxes.
+    """
 
     image: Tensor  # [N] int64
     prior: Tensor
     box: Tensor
 
     def lost(self, truth: PaddedBoxes) -> int:
-        """How many boxes have no prior."""
-        waiting = truth.valid
-        waiting[self.image, self.box] = False
-        return int(waiting.sum())
+        """Return the number of ground-truth boxes that have no prior."""
+        unassigned = truth.valid
+        unassigned[self.image, self.box] = False
+        return int(unassigned.sum())
 
 
 class Assigner(Protocol):
-    def positives(self, truth: PaddedBoxes, scales: Sequence[Scale], height: int, width: int) -> Positives: ...
+    """What the `assigner` group of the config builds."""
+
+    def positives(self, truth: PaddedBoxes, scales: Sequence[Scale], height: int, width: int) -> Positives:
+        """Choose the positive priors of a batch.
+
+        Args:
+            truth: The batch's ground-truth boxes, in pixels of the input.
+            scales: The network's output layers.
+            height, width: The size of the input in pixels.
+        """
+        ...

@@ -1,4 +1,4 @@
-"""Priors, and YOLOv3's way of describing a box relative to one (Redmon and Farhadi, "YOLOv3", section 2.1)."""
+"""Priors, and how YOLOv3 encodes a box relative to one (Redmon and Farhadi, "YOLOv3", section 2.1)."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ from torch import Tensor
 from detector.boxes.anchors import Scale
 from detector.boxes.iou import centre_and_size
 
-MAX_LOG_SIZE = 8.0  # a box 3,000 times its anchor, or that much smaller: keeps exp and log finite
+MAX_LOG_SIZE = 8.0  # keeps exp and log finite: a box is at most 3,000 times larger or smaller than its anchor
 
 
 class Priors(NamedTuple):
-    """Every anchor in every cell, in the order of the network's outputs: by scale, row, column, anchor."""
+    """All P priors. A prior is one anchor in one cell. They are ordered by scale, row, column and anchor."""
 
-    centres: Tensor  # [P, 2] of the cell, in pixels
+    centres: Tensor  # [P, 2] the centre of the cell, in pixels
     anchors: Tensor  # [P, 2] width and height in pixels
     spans: Tensor  # [P, 1] width in pixels of the range that the predicted centre can reach
 
     @classmethod
     def of(cls, scales: Sequence[Scale], height: int, width: int, device: torch.device | None = None) -> Priors:
+        """Return the priors of a network with these output layers, for an input of this size in pixels."""
         parts = []
         for scale in scales:
             rows, columns = (torch.arange(side // scale.stride, device=device) + 0.5 for side in (height, width))
@@ -37,20 +38,27 @@ class Priors(NamedTuple):
         return cls(*torch.cat(parts).split([2, 2, 1], dim=-1))
 
     def take(self, indices: Tensor) -> Priors:
+        """Return the priors at these indices."""
         return Priors(*(part[indices] for part in self))
 
     def boxes(self) -> Tensor:
-        """[P, 4] each anchor, centred on its cell."""
+        """Return [P, 4] xyxy pixels: each anchor, centred on its cell."""
         return _corners(self.centres, self.anchors)
 
     def decode(self, offsets: Tensor) -> Tensor:
-        """[..., P, 4] raw tx, ty, tw, th to xyxy pixels. Always fp32: bf16 would be off by up to 4 pixels."""
+        """Turn the network's [..., P, 4] outputs tx, ty, tw, th into xyxy pixels.
+
+        The result is always fp32, since bf16 would be off by up to 4 pixels.
+        """
         offsets = offsets.float()
         centres = self.centres + (offsets[..., :2].sigmoid() - 0.5) * self.spans
         return _corners(centres, self.anchors * offsets[..., 2:].clamp(-MAX_LOG_SIZE, MAX_LOG_SIZE).exp())
 
     def encode(self, boxes: Tensor) -> Tensor:
-        """[..., P, 4] xyxy pixels to sigmoid(tx), sigmoid(ty), tw, th. The first two pass 0 to 1 if out of reach."""
+        """Turn [..., P, 4] xyxy pixels into the targets sigmoid(tx), sigmoid(ty), tw, th.
+
+        The first two lie outside 0 to 1 if the prior cannot reach the box's centre.
+        """
         centres, sizes = centre_and_size(boxes)
         log_sizes = (sizes / self.anchors).clamp(min=1e-9).log().clamp(-MAX_LOG_SIZE, MAX_LOG_SIZE)
         return torch.cat([(centres - self.centres) / self.spans + 0.5, log_sizes], dim=-1)

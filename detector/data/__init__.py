@@ -1,1 +1,1 @@
-"""Turning `Records` into training batches: the image cache, the sampler and augmentation."""
+"""Turns a data set's records into training batches: the image cache, the sampler and the augmentation."""

@@ -1,4 +1,4 @@
-"""Decoded training images, kept in one bounded block of memory that all loader workers share."""
+"""A cache of decoded training images, in one block of memory that all loader workers share."""
 
 import numpy as np
 import torch
@@ -10,10 +10,17 @@ from detector.media.resizing import resize
 
 
 class ImageCache:
-    """Image `n`, shrunk by `zooms[n]`. The first images that fit in `budget` bytes are decoded only once."""
+    """The images of a split, shrunk for training. Those that fit in the budget are decoded only once.
+
+    Args:
+        records: The split.
+        zooms: [I] the factor to shrink each image by. No image is enlarged.
+        budget: The most bytes to keep. The first images of the split that fit are kept.
+        shared: Whether loader workers will use the cache, which then lives in shared memory.
+    """
 
     def __init__(self, records: Records, zooms: np.ndarray, budget: int, shared: bool) -> None:
-        if shared:  # batches pass through it too
+        if shared:  # the workers' batches need shared memory too
             budget = min(budget, shared_memory() // 4)
         self.paths = records.paths
         self.sizes = (records.sizes * zooms.clip(max=1)[:, None]).round().astype(int).clip(min=1)
@@ -26,7 +33,7 @@ class ImageCache:
             self.filled.share_memory_()
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """[H, W, 3] uint8, which must not be written to."""
+        """Return an image as [H, W, 3] uint8 RGB. It must not be written to."""
         width, height = self.sizes[index].tolist()
         if index >= len(self.filled):
             return self._decode(index, width, height)

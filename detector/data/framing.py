@@ -1,4 +1,4 @@
-"""How large objects are once their pictures have become the network's input."""
+"""The sizes that objects have once their images are resized to the network's input."""
 
 import numpy as np
 
@@ -8,18 +8,30 @@ TOO_SMALL = 4  # pixels on a box's shorter side: half a cell of the finest grid
 
 
 def seen_sizes(records: Records, tile: int | None) -> np.ndarray:
-    """[I, 2] width and height of what the network is shown of each image at once."""
+    """Return the [I, 2] width and height of what the network sees at once: each image, or one `tile` of it."""
     return records.sizes.clip(max=tile) if tile else records.sizes
 
 
 def input_shapes(
     records: Records, input_size: tuple[int, int], tile: int | None = None, letterbox: bool = True
 ) -> np.ndarray:
-    """[N, 2] width and height of the boxes that are not ignored, in pixels of a (height, width) input."""
-    zooms = np.array(input_size[::-1]) / seen_sizes(records, tile)
-    zooms = np.repeat(zooms.min(axis=1, keepdims=True) if letterbox else zooms, np.diff(records.starts), axis=0)
-    return ((records.boxes[:, 2:] - records.boxes[:, :2]) * zooms)[~records.ignore].clip(max=input_size[::-1])
+    """Return the [N, 2] width and height, in input pixels, of each box that is not ignored.
+
+    Args:
+        records: The split.
+        input_size: The height and width of the network's input.
+        tile: The side of the tiles that images are cut into, if they are.
+        letterbox: Whether resizing keeps the aspect ratio.
+    """
+    height, width = input_size
+    zooms = np.array([width, height]) / seen_sizes(records, tile)
+    if letterbox:
+        zooms = zooms.min(axis=1, keepdims=True)
+    boxes_per_image = np.diff(records.starts)
+    shapes = (records.boxes[:, 2:] - records.boxes[:, :2]) * zooms.repeat(boxes_per_image, axis=0)
+    return shapes[~records.ignore].clip(max=(width, height))
 
 
 def too_small(shapes: np.ndarray) -> np.ndarray:
+    """Return [N] bool: which of the [N, 2] `input_shapes` are too small to be detected."""
     return shapes.min(axis=1) < TOO_SMALL

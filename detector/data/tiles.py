@@ -1,14 +1,17 @@
-"""Cutting a large picture into tiles, so that its small objects are not shrunk away."""
+"""Cuts a large picture into overlapping tiles, so that its small objects are not lost when it is resized."""
 
 import math
 
 import numpy as np
 
-OVERLAP = 0.2  # the least share of a tile that its neighbour also sees
+OVERLAP = 0.2  # neighbouring tiles overlap by at least this fraction of a side
 
 
 def windows(width: int, height: int, tile: int) -> np.ndarray:
-    """[N, 4] int64 xyxy windows that cover a picture, row by row: squares of `tile`, or less if the picture is."""
+    """Return the tiles that cover a picture, row by row, as [N, 4] int64 xyxy pixels.
+
+    Each is a square of `tile` pixels, or smaller where the picture itself is.
+    """
     lefts, tops = np.meshgrid(_starts(width, tile), _starts(height, tile))
     corners = np.stack([lefts.ravel(), tops.ravel()], axis=1)
     return np.hstack([corners, np.minimum(corners + tile, (width, height))])

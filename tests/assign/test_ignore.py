@@ -13,7 +13,7 @@ from tests.assign.scenes import grid_boxes, iou, labelled, scattered_boxes, shar
 @pytest.mark.parametrize("threshold", [0.25, 0.5, 1.0])
 def test_agrees_with_the_slow_version(most, threshold, monkeypatch):
     monkeypatch.setattr(overlaps, "RUN", 3)
-    monkeypatch.setattr(overlaps, "piece_length", lambda width, device: 50)
+    monkeypatch.setattr(overlaps, "chunk_length", lambda width, device: 50)
     rng = np.random.default_rng(most)
     images, regions = ([grid_boxes(rng, count) for count in counts] for counts in ((most, 0, 3), (0, 2, 1)))
     predicted = torch.stack([grid_boxes(rng, 100) for _ in images])

@@ -25,7 +25,7 @@ RULES = ["by_iou", "last_wins"]
 def _pieces(request, monkeypatch):
     if request.param == "in pieces":
         monkeypatch.setattr(matrix, "BLOCK", 4)
-        monkeypatch.setattr(matrix, "piece_length", lambda width, device: 3)
+        monkeypatch.setattr(matrix, "chunk_length", lambda width, device: 3)
 
 
 def random_assigner(rng, conflicts):
