@@ -1,9 +1,9 @@
-"""Accuracy for the time spent: train ours and Ultralytics in turns, and judge both with pycocotools.
+"""Accuracy for the time spent: train detector and Ultralytics in turns, and score both with pycocotools.
 
     python benchmarks/accuracy.py bccd cones --out runs/accuracy
 
 Each set needs a test split. Ultralytics runs with each of its settings, and the one that does best on validation is
-reported. Finished runs are kept in --out, so the same command carries on, and more sets or times can be added.
+reported. Finished runs are kept in --out, so the same command resumes, and more sets or times can be added.
 """
 
 import argparse
@@ -31,7 +31,7 @@ PEER_SETTINGS = ["yolo11n:1e-3:0", "yolo11n:3e-3:0", "resnet18:1e-3:0", "resnet1
 
 
 def prepare(root: Path, folder: Path, arguments: Sequence[str] = ()) -> dict[str, str]:
-    """Write our own splits as a YOLO set for the peer, and val and test as COCO files for the judge."""
+    """Write our splits as a YOLO set for Ultralytics, and val and test as COCO files, whose paths are returned."""
     source = typed(DataSource, compose("train", [*arguments, f"data.root={root}"]).data, "data")
     dataset = read_dataset(source)
     splits = dict(zip(("train", "val"), training_splits(dataset, source), strict=True), test=dataset.splits["test"])
@@ -49,8 +49,8 @@ def prepare(root: Path, folder: Path, arguments: Sequence[str] = ()) -> dict[str
     return {split: str(folder / f"{split}.json") for split in ("val", "test")}
 
 
-def judged(annotations: str, results: Path) -> list[float]:
-    """AP and AP50."""
+def coco_scores(annotations: str, results: Path) -> list[float]:
+    """Return the AP and AP50 of a COCO results file, by pycocotools."""
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(annotations)
         evaluation = COCOeval(truth, truth.loadRes(str(results)), "bbox")
@@ -61,25 +61,27 @@ def judged(annotations: str, results: Path) -> list[float]:
 
 
 def ours(root: Path, minutes: float, options: argparse.Namespace, work: Path, annotations: dict) -> dict:
+    """Train and score detector."""
     data = *options.arguments, f"data.root={root}"
     run(*DETECTOR, "train", *data, f"minutes={minutes}", f"size={options.size}", f"seed={options.seed}", f"out={work}")
     run(*DETECTOR, "evaluate", *data, f"weights={work}", "split=test", "runtime=torch", f"out={work / 'test'}")
     validation, test = (json.loads((folder / "metrics.json").read_text()) for folder in (work, work / "test"))
-    scores = judged(annotations["test"], work / "test/detections.json")
+    scores = coco_scores(annotations["test"], work / "test/detections.json")
     return {"val": [validation["map"]], "test": scores, "voc07_map": test["voc07_map"]}
 
 
 def theirs(setting: str, minutes: float, options: argparse.Namespace, work: Path, annotations: dict) -> dict:
+    """Train and score Ultralytics, with a setting of the form model:learning rate:frozen stages."""
     model, lr, freeze = setting.split(":")
     job = {"model": model, "lr": float(lr), "freeze": int(freeze), "minutes": minutes, "batch": 8, "out": str(work)}
     job |= {"size": options.size, "seed": options.seed, "imagenet": compose("train", options.arguments).model.backbone}
     job |= {"data": str(Path(annotations["test"]).with_name("data.yaml")), "annotations": annotations}
     run(options.peers or peers_python(), Path(__file__).with_name("accuracy_ultralytics.py"), json.dumps(job))
-    return {split: judged(file, work / f"{split}.json") for split, file in annotations.items()}
+    return {split: coco_scores(file, work / f"{split}.json") for split, file in annotations.items()}
 
 
 def best_runs(results: list[dict]) -> list[dict]:
-    """For each set, tool and time, the run that did best on validation."""
+    """Return the run that did best on validation, for each data set, tool and training time."""
     ranked = sorted(results, key=lambda row: row["val"][0])
     best = {(row["set"], row["tool"], row["minutes"]): row for row in ranked}
     return [best[key] for key in sorted(best)]
@@ -109,9 +111,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
     parser.add_argument("--minutes", type=float, nargs="*", default=[1.5, 6])
     parser.add_argument("--peer-minutes", type=float, nargs="*", default=[1.5, 6])
-    parser.add_argument("--peer-settings", nargs="*", default=PEER_SETTINGS, help="model:rate:frozen stages")
+    parser.add_argument("--peer-settings", nargs="*", default=PEER_SETTINGS, help="model:learning rate:frozen stages")
     parser.add_argument("--peers", type=Path, help="the peers' Python; by default they are installed in .peers")
-    parser.add_argument("--experiment", help="ours trains with it; the peer gets its splits and backbone")
+    parser.add_argument("--experiment", help="detector's experiment; Ultralytics gets its splits and backbone")
     parser.add_argument("--size", type=int, default=320)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 CORES = len(os.sched_getaffinity(0))
-os.environ["OMP_NUM_THREADS"] = str(CORES)  # Ultralytics would take one
+os.environ["OMP_NUM_THREADS"] = str(CORES)  # Ultralytics would otherwise use one thread
 
 import timm  # noqa: E402
 import torch  # noqa: E402
@@ -19,7 +19,7 @@ STAGES = ["0.m.0", "0.m.1", "0.m.4", "0.m.5", "0.m.6", "0.m.7"]  # the stem's tw
 
 
 def resnet18(folder: Path) -> str:
-    """A description of its own neck blocks and head, at YOLO11n's widths, on ResNet-18."""
+    """Write a model file that puts Ultralytics' neck blocks and head, at YOLO11n's widths, on ResNet-18."""
     taps = [[0, 1, "Index", [channels, place]] for channels, place in ((128, 6), (256, 7), (512, 8))]
     head = [[-1, 1, "SPPF", [256, 5]]]
     for tap, width in ((2, 128), (1, 64)):
@@ -49,7 +49,7 @@ def main(job: dict) -> None:
                     own.load_state_dict(theirs.state_dict())
             return model
 
-        def validate(self):  # it validates after the last epoch even when told not to; all its time goes to training
+        def validate(self):  # even with val=False it validates once, which would take from its training time
             return {}, 0.0
 
         def final_eval(self):

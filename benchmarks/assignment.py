@@ -68,7 +68,7 @@ def timed(job: Callable[[], object]) -> float:
 
 
 def alternate(title: str, runs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Print and return the median seconds of each run. They take turns, so that a machine's drift hits all alike."""
+    """Print and return the median seconds of each run. They take turns, so that drift in speed affects all alike."""
     seconds = [[run() for run in runs.values()] for _ in range(1 + rounds)][1:]
     medians = dict(zip(runs, map(statistics.median, zip(*seconds, strict=True)), strict=True))
     print(f"\n| {title} | ms |\n| --- | ---: |")
@@ -111,22 +111,22 @@ def time_batch(count: int, rounds: int) -> None:
     alternate(f"8 images of {count} boxes at size 320", {n: partial(timed, job) for n, job in jobs.items()}, rounds)
 
 
-# A rule gives [B, P]: the box that each prior answers for, counted from 1.
+# Each rule returns [B, P]: the box that each prior is a positive for, counted from 1, or 0 for none.
 
 
 def one_anchor_each(truth: PaddedBoxes, by_fit: bool) -> Tensor:
-    """YOLO's plain encoder: every box writes to its best anchor's slot, in file order or else the best fit last."""
-    slots = torch.zeros(len(truth.boxes), len(PRIORS), dtype=torch.long)
+    """YOLO's plain encoder: each box overwrites its best prior, in file order or with the best fit last."""
+    assigned = torch.zeros(len(truth.boxes), len(PRIORS), dtype=torch.long)
     image, box = truth.valid.nonzero(as_tuple=True)
-    alone = PaddedBoxes(truth.boxes[image, box, None], truth.labels[image, box, None])  # so nothing is contested
+    alone = PaddedBoxes(truth.boxes[image, box, None], truth.labels[image, box, None])  # one image for each box
     row, prior, _ = LabelEncoder().positives(alone, SCALES, SIDE, SIDE)
     anchors = np.concatenate([scale.anchors for scale in SCALES])
     fits = shape_iou(centre_and_size(alone.boxes[:, 0])[1].numpy(), anchors).max(axis=1)
     order = np.lexsort([*alone.boxes[:, 0].numpy().T, fits]) if by_fit else range(len(box))
     prior = prior[row.argsort()]
     for n in order:
-        slots[image[n], prior[n]] = box[n] + 1
-    return slots
+        assigned[image[n], prior[n]] = box[n] + 1
+    return assigned
 
 
 def best_prior_each(truth: PaddedBoxes) -> Tensor:
@@ -149,7 +149,7 @@ def in_training(truth: PaddedBoxes, assigner: LabelEncoder | MaxIoUAssigner) -> 
 
 
 RULES = {
-    "Plain YOLO encoder: the later box keeps a slot": partial(one_anchor_each, by_fit=False),
+    "Plain YOLO encoder: the later box keeps a prior": partial(one_anchor_each, by_fit=False),
     "The better fit keeps it": partial(one_anchor_each, by_fit=True),
     "The better fit keeps it, the other takes its next best (`LabelEncoder`)": partial(
         in_training, assigner=LabelEncoder()
@@ -177,11 +177,11 @@ def count_losses(root: Path) -> None:
     for name, rule in RULES.items():
         lost = changed = 0
         for truth in batches:
-            answers, backwards = rule(truth), rule(PaddedBoxes(truth.boxes.flip(1), truth.labels.flip(1)))
-            image, prior = answers.nonzero(as_tuple=True)
-            lost += Positives(image, prior, answers[image, prior] - 1).lost(truth)
+            assigned, backwards = rule(truth), rule(PaddedBoxes(truth.boxes.flip(1), truth.labels.flip(1)))
+            image, prior = assigned.nonzero(as_tuple=True)
+            lost += Positives(image, prior, assigned[image, prior] - 1).lost(truth)
             restored = (truth.labels.shape[1] + 1 - backwards).where(backwards > 0, 0)
-            changed += int((answers != restored).any(dim=1).sum())
+            changed += int((assigned != restored).any(dim=1).sum())
         print(f"| {name} | {lost} | {changed} |")
 
 

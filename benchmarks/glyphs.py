@@ -15,9 +15,10 @@ SPLITS = {"train": 1000, "val": 100, "test": 200}
 
 
 def scene(photo: Path, rng: random.Random) -> tuple[Image.Image, str]:
+    """Draw a few glyphs on a photo, each in its own cell of a 5x5 grid. Return it with its YOLO label file's text."""
     picture, rows = ImageOps.fit(Image.open(photo).convert("RGB"), (SIDE, SIDE)), ""
     cell = SIDE // 5
-    for place in rng.sample(range(25), rng.randint(3, 9)):
+    for cell_index in rng.sample(range(25), rng.randint(3, 9)):
         label, stamp = rng.randrange(len(GLYPHS)), Image.new("RGBA", (cell, cell))
         colour, font = tuple(rng.randint(90, 255) for _ in range(3)), ImageFont.load_default(rng.randint(16, 44))
         ImageDraw.Draw(stamp).text(
@@ -26,7 +27,7 @@ def scene(photo: Path, rng: random.Random) -> tuple[Image.Image, str]:
         stamp = stamp.rotate(rng.uniform(-20, 20), Image.Resampling.BICUBIC)
         stamp = stamp.crop(stamp.getchannel("A").point(lambda alpha: alpha > 64).getbbox())
         w, h = stamp.size
-        x, y = place % 5 * cell + rng.randint(0, cell - w), place // 5 * cell + rng.randint(0, cell - h)
+        x, y = cell_index % 5 * cell + rng.randint(0, cell - w), cell_index // 5 * cell + rng.randint(0, cell - h)
         picture.paste(stamp, (x, y), stamp)
         rows += f"{label} {(x + w / 2) / SIDE} {(y + h / 2) / SIDE} {w / SIDE} {h / SIDE}\n"
     return picture, rows

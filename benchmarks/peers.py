@@ -1,6 +1,8 @@
-"""Install the peers in a venv of their own, .peers. Some are GPL or AGPL: they are run, and never imported by ours.
+"""Install the programs that the benchmarks compare with, in a virtual environment of their own, .peers.
 
-python benchmarks/peers.py
+    python benchmarks/peers.py
+
+Some of them are GPL or AGPL, so they run as separate processes and detector never imports them.
 """
 
 import subprocess
@@ -10,12 +12,13 @@ from pathlib import Path
 
 HOME = Path(__file__).parents[1] / ".peers"
 PEERS = ["ultralytics==8.4.190", "pytorchyolo==1.8.0", "mmdet==3.3.0", "mmengine", "mmcv-lite"]
-# Their own pins contradict each other, so what they import is listed here.
+# The versions that the peers require contradict each other, so their dependencies are installed from this list.
 NEEDS = ["opencv-python-headless<5", "addict", "matplotlib", "polars", "psutil", "pycocotools", "pyyaml", "requests"]
 NEEDS += ["rich", "scipy", "shapely", "six", "termcolor", "terminaltables", "timm", "tqdm", "yapf"]
 
 
 def peers_python() -> Path:
+    """Return the path of that environment's Python, and install it first if need be."""
     python, ready = HOME / "bin/python", HOME / "ready"
     if not ready.exists():
         venv.create(HOME, with_pip=True)

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Helpers that several benchmarks use."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ DETECTOR = [sys.executable, "-m", "detector"]
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A temporary folder. It also holds the conversion cache and the peers' settings, so the user's stay untouched."""
+    """Yield a temporary folder. The conversion cache and the peers' settings go there too, to spare the user's own."""
     with TemporaryDirectory() as folder:
         os.environ.update(DETECTOR_CACHE=f"{folder}/cache", YOLO_CONFIG_DIR=folder)
         os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0")
@@ -21,11 +21,13 @@ def scratch() -> Iterator[Path]:
 
 
 def run(*command: object) -> None:
+    """Run a command quietly. If it fails, exit with its output."""
     finished = subprocess.run([str(part) for part in command], capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stdout + finished.stderr)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table."""
     lines = (f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
     print("", *lines, "", sep="\n", flush=True)

@@ -39,7 +39,8 @@ class GeometricTransform(SampleTransform):
         raise NotImplementedError
 
     def get_params_dependent_on_data(self, params: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
-        return {"placement": self.placement(*params["shape"][:2], corners_in(data))}
+        height, width = params["shape"][:2]
+        return {"placement": self.placement(height, width, corners_in(data))}
 
     def apply(self, img: np.ndarray, *args: Any, **params: Any) -> np.ndarray:
         placement = Placement(*params["placement"])
