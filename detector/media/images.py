@@ -1,4 +1,4 @@
-"""Turning image files into the pixels that a viewer shows, the same way for training and prediction."""
+"""Decode image files into the pixels that a viewer shows, in the same way for training and for prediction."""
 
 import io
 import os
@@ -10,16 +10,31 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from detector.errors import UserError
+from detector.media.depth import to_8_bits
 
-HEIC_SUFFIXES = frozenset({".heic", ".heif"})  # listed with the others, so that they are named and not passed over
+HEIC_SUFFIXES = frozenset({".heic", ".heif"})
 IMAGE_SUFFIXES = HEIC_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".jp2", ".pgm", ".ppm"),
 }
 MAX_PIXELS = 250_000_000
+JPEG_QUALITY = 90
+# What Pillow and its plug-ins raise for a damaged file.
+DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    IndexError,
+    TypeError,
+    RuntimeError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 START_OF_JPEG, END_OF_JPEG = b"\xff\xd8", b"\xff\xd9"
 # EXIF orientation -> how stored pixels become upright: (swap the axes, then mirror x, then mirror y).
 TURNS = {
@@ -33,11 +48,14 @@ TURNS = {
     8: (True, False, True),
 }
 
+pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit lies below a 200-megapixel phone's photos
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # a refusal follows it
 
 
 class UnreadableImageError(UserError):
+    """An image file cannot be decoded. `cause` says why, in a few words."""
+
     def __init__(self, path: str | Path, cause: str) -> None:
         super().__init__(path, cause)  # both as arguments, so that it can be pickled between processes
         self.path, self.cause = path, cause
@@ -56,64 +74,106 @@ class Header(NamedTuple):
 
     @property
     def displayed(self) -> tuple[int, int]:
-        return (self.height, self.width) if TURNS[self.orientation][0] else (self.width, self.height)
+        """The width and height once the image is turned upright."""
+        swaps_axes = TURNS[self.orientation][0]
+        return (self.height, self.width) if swaps_axes else (self.width, self.height)
 
 
 def read_header(path: str | Path) -> Header:
-    """An image's size and orientation, without decoding it."""
+    """Read an image's size and orientation without decoding its pixels."""
     with _explained(path), open(path, "rb") as file:
         return _header(file)
 
 
-def read_image(path: str | Path, long_side: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
+def read_image(source: str | Path | bytes, long_side: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
     """Decode an image as it is displayed. A JPEG that was cut short loads as far as it goes.
 
     Args:
+        source: the path of an image file, or such a file's content.
         long_side: lets a JPEG be decoded at 1/2, 1/4 or 1/8 scale, if its long side stays at least this long.
 
     Returns:
-        [H, W, 3] RGB uint8, and the width and height at full scale.
+        [H, W, 3] RGB uint8 pixels, and the width and height at full scale.
     """
-    import cv2  # a tenth of a second, which reading labels does not need
-
-    with _explained(path), open(path, "rb") as file:
+    with (
+        _explained(f"the image of {len(source):,} bytes" if isinstance(source, bytes) else source),
+        io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+    ):
         header = _header(file)
         file.seek(0)
-        content = file.read()
-        longest = max(header.width, header.height)
-        scale = next((scale for scale in (8, 4, 2) if long_side and longest >= scale * long_side), 1)
-        if header.plain_jpeg and content.endswith(END_OF_JPEG):
-            # The "grayscale" flags are the scale bits alone. The "color" ones would add BGR, which clashes with RGB.
-            reduced = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{scale}") if scale > 1 else 0
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced
-            if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
-                return _upright(pixels, header.orientation), header.displayed
-        with Image.open(io.BytesIO(_ended(content) if content.startswith(START_OF_JPEG) else content)) as image:
-            image.draft(None, (max(header.width // scale, 1), max(header.height // scale, 1)))
-            return as_rgb(image), header.displayed
+        return _decode(file.read(), header, long_side), header.displayed
 
 
 def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
-    """[H, W, 3] RGB uint8: upright, with 16 bits or 0-to-1 floats scaled to 8, and transparency shown over white."""
+    """Convert an image to upright [H, W, 3] RGB uint8 pixels. Transparent parts are shown over white.
+
+    Args:
+        image: a PIL image, or an [H, W] or [H, W, C] array of any type that holds grey, RGB, or either with alpha.
+    """
     if isinstance(image, np.ndarray):
         return _array_as_rgb(image)
     _check_pixels(*image.size)
     image.load()  # this turns a TIFF and clears its orientation, so it comes first
     orientation = _orientation(image)
-    if image.mode.startswith("I"):
-        pixels = np.asarray(image).clip(0, 65535).astype(np.uint16)
-    elif image.mode in ("RGB", "F") and not image.has_transparency_data:
+    if image.mode.startswith("I") or (image.mode in ("RGB", "F") and not image.has_transparency_data):
         pixels = np.array(image)
     else:
         pixels = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     return _upright(_array_as_rgb(pixels), orientation)
 
 
+def encode_jpeg(pixels: np.ndarray) -> bytes:
+    """Encode [H, W, 3] RGB uint8 pixels as a JPEG file."""
+    import cv2
+
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+
+
+def _decode(content: bytes, header: Header, long_side: int | None) -> np.ndarray:
+    import cv2  # importing it takes a tenth of a second, which reading labels does not need
+
+    longest = max(header.width, header.height)
+    scale = next((scale for scale in (8, 4, 2) if long_side and longest >= scale * long_side), 1)
+    if header.plain_jpeg and content.endswith(END_OF_JPEG):
+        # OpenCV's "grayscale" flags set the scale alone. Its "color" ones would also ask for BGR.
+        reduced = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{scale}") if scale > 1 else 0
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced
+        if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
+            return _upright(pixels, header.orientation)
+    if content.startswith(START_OF_JPEG):
+        content = _ended(content)
+    with Image.open(io.BytesIO(content)) as image:
+        if _has_16_bit_colour(image):  # Pillow would keep only the top 8 bits, which a 10-bit camera leaves empty
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+            if pixels is None:
+                raise ValueError("OpenCV cannot decode the image")
+            return _upright(_array_as_rgb(swap_red_and_blue(pixels)), header.orientation)
+        image.draft(None, (max(header.width // scale, 1), max(header.height // scale, 1)))
+        return as_rgb(image)
+
+
+def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    """Convert an array from OpenCV's BGR or BGRA order to RGB or RGBA. A grey one is returned as it is."""
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+        return pixels
+    swapped = pixels.copy()
+    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
+    return swapped
+
+
+def _has_16_bit_colour(image: ImageFile.ImageFile) -> bool:
+    """Pillow's mode for such a file is plain RGB or RGBA. Only its raw mode, such as "RGB;16B", tells the depth."""
+    is_colour = image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA")
+    return is_colour and any(";16" in str(tile.args) for tile in image.tile)
+
+
 def _ended(jpeg: bytes) -> bytes:
-    """A JPEG that the decoder will finish even if it was cut short, in a scan or in the tables between two scans."""
-    last = max(jpeg.rfind(b"\xff\xc4"), jpeg.rfind(b"\xff\xda"))
-    whole = last + 2 + max(int.from_bytes(jpeg[last + 2 : last + 4]), 2) <= len(jpeg)
-    return (jpeg if whole else jpeg[:last]) + END_OF_JPEG
+    """Add an end to a JPEG, so that it decodes even if it was cut short in a scan or in the tables between scans."""
+    last_segment = max(jpeg.rfind(b"\xff\xc4"), jpeg.rfind(b"\xff\xda"))  # a Huffman table, or a scan's header
+    length = max(int.from_bytes(jpeg[last_segment + 2 : last_segment + 4]), 2)
+    is_whole = last_segment + 2 + length <= len(jpeg)
+    return (jpeg if is_whole else jpeg[:last_segment]) + END_OF_JPEG
 
 
 def _array_as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -121,15 +181,15 @@ def _array_as_rgb(pixels: np.ndarray) -> np.ndarray:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
         raise UserError(f"An image array is [height, width] or [height, width, 1 to 4], not {list(pixels.shape)}.")
+    if pixels.dtype.kind not in "buif":
+        raise UserError(f"An image array holds numbers, not {pixels.dtype}.")
     _check_pixels(pixels.shape[1], pixels.shape[0])
-    if pixels.dtype != np.uint8:
-        values = np.nan_to_num(pixels.astype(np.float32))
-        fractions = pixels.dtype.kind in "fb" and values.max() <= 1
-        white = 1 if fractions else 65535 if pixels.dtype == np.uint16 or values.max() >= 256 else 255
-        pixels = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
     if pixels.shape[2] in (2, 4):
-        ink = (255 - pixels[..., :-1]).astype(np.uint16) * pixels[..., -1:]
-        pixels = (255 - (ink + 127) // 255).astype(np.uint8)
+        colour, alpha = to_8_bits(pixels[..., :-1]), to_8_bits(pixels[..., -1:], stretch=False)
+        darkness = (255 - colour).astype(np.uint16) * alpha
+        pixels = (255 - (darkness + 127) // 255).astype(np.uint8)
+    else:
+        pixels = to_8_bits(pixels)
     return np.ascontiguousarray(pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2))
 
 
@@ -138,9 +198,14 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
         return pixels
     import cv2  # many times faster at this than a strided copy
 
-    swap, mirror_x, mirror_y = TURNS[orientation]
-    pixels = cv2.transpose(pixels) if swap else pixels
-    return cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x)) if mirror_x or mirror_y else pixels
+    swap_axes, mirror_x, mirror_y = TURNS[orientation]
+    if swap_axes:
+        pixels = cv2.transpose(pixels)
+    if mirror_x:
+        pixels = cv2.flip(pixels, 1)
+    if mirror_y:
+        pixels = cv2.flip(pixels, 0)
+    return pixels
 
 
 def _header(file: IO[bytes]) -> Header:
@@ -156,7 +221,7 @@ def _header(file: IO[bytes]) -> Header:
 
 
 def _bare_jpeg_header(file: IO[bytes]) -> Header | None:
-    """The header of a JPEG without EXIF data, at a fraction of Pillow's cost, which would dominate reading a set."""
+    """Read the header of a JPEG that has no EXIF data. Pillow's slower reader would dominate reading a data set."""
     head, at, header = file.read(4096), 2, None
     while head.startswith(START_OF_JPEG) and at + 10 <= len(head):
         marker, length, _, height, width, channels = struct.unpack_from(">HHBHHB", head, at)
@@ -171,7 +236,7 @@ def _bare_jpeg_header(file: IO[bytes]) -> Header | None:
 
 
 def _png_has_metadata(image: Image.Image, file: IO[bytes]) -> bool:
-    """Whether a PNG could be rotated. Walking its chunks also fails on a file cut short, which would not decode."""
+    """Return whether a PNG has metadata that may rotate it. A file that was cut short raises an error here."""
     file.seek(8)
     kinds = set()
     while b"IEND" not in kinds:
@@ -196,13 +261,12 @@ def _check_pixels(width: int, height: int) -> None:
 
 @contextmanager
 def _explained(path: str | Path) -> Iterator[None]:
+    """Turn the decoders' errors into one that names the file and the cause."""
     try:
         yield
     except (UserError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(path, f"over the limit of {MAX_PIXELS:,} pixels; shrink or tile it") from error
     except UnidentifiedImageError as error:
-        heic = Path(path).suffix.lower() in HEIC_SUFFIXES
-        cause = "HEIC is not supported; convert it to JPEG" if heic else "empty, or not an image"
-        raise UnreadableImageError(path, cause) from error
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise UnreadableImageError(path, "empty, or not an image") from error
+    except DECODING_ERRORS as error:
         raise UnreadableImageError(path, getattr(error, "strerror", None) or "damaged or cut short") from error

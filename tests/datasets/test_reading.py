@@ -55,7 +55,7 @@ def test_isolated_faults_are_skipped_in_one_warning(tmp_path, capsys):
         "d.xml",
         "e.xml",
         "gone.xml",
-        "HEIC",
+        "phone.heic",
         "no area inside the image (2): f.xml",
         "clipped",
     ):

@@ -63,10 +63,12 @@ def save(path, pixels=None):
     return path
 
 
-def save_video(path, frames=5):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 12, (160, 120))
-    for index in range(frames):
-        writer.write(photo(index=index))
+def save_video(path, frames=5, codec="MJPG"):
+    """`frames` is a list of RGB frames, or a number of them to make up."""
+    frames = [photo(index=index) for index in range(frames)] if isinstance(frames, int) else frames
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 12, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
     writer.release()
     return path
 

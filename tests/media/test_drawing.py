@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from detector.media import fonts
 from detector.media.drawing import colour_of, contact_sheet, draw
 
 BLACK = np.zeros((100, 200, 3), np.uint8)
@@ -17,6 +19,22 @@ def test_an_outline_lies_on_the_box_in_its_label_s_colour():
 def test_letters_beyond_ascii_are_drawn_as_themselves():
     pictures = {draw(BLACK, np.array([[20, 30, 80, 90]]), [0], [text]).tobytes() for text in ("кот", "пёс", "???")}
     assert len(pictures) == 3
+
+
+@pytest.mark.parametrize("names", [("猫", "狗"), ("고양", "강아"), ("แมว", "หมา"), ("गाय", "मोर")])
+def test_names_in_any_script_can_be_told_apart(names):
+    first, second = (draw(BLACK, np.array([[20, 30, 80, 90]]), [0], [name]) for name in names)
+    assert (first != second).any()
+
+
+def test_a_script_that_no_font_has_is_spelt_in_latin_letters(monkeypatch):
+    monkeypatch.setattr(fonts, "_font_file", lambda _: None)
+    assert fonts.legible("ねこ ü 0.50", 12)[0] == "neko ü 0.50"
+
+
+def test_a_trail_is_drawn_in_the_colour_of_its_box():
+    drawn = draw(BLACK, np.array([[100, 30, 160, 90]]), [3], [""], [np.array([[10, 60], [130, 60]])])
+    np.testing.assert_allclose(drawn[60, 50], colour_of(3), atol=30)
 
 
 def test_a_caption_stays_inside_the_picture():

@@ -1,5 +1,6 @@
 import pickle
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,14 @@ def test_every_mode_becomes_rgb(tmp_path, mode, value, suffix, rgb):
         assert (pixels == rgb).all()
 
 
+def test_heic_comes_out_upright():
+    """The file stores 64x32 pixels, red on the left and blue on the right, and asks for a quarter turn clockwise."""
+    path = Path(__file__).with_name("turned.heic")
+    pixels, size = read_image(path)
+    assert size == read_header(path).displayed == (32, 64)
+    np.testing.assert_allclose(pixels[[0, -1], 0], [(200, 0, 0), (0, 0, 200)], atol=5)
+
+
 def test_arrays_follow_the_same_rules():
     for array in (
         NOISE.astype(np.uint16) * 257,
@@ -92,7 +101,7 @@ def huge_jpeg(side):
         ("a.jpg", b"", "not an image"),
         ("a.jpg", picture()[:170], "cut short"),
         ("a.png", picture(kind="PNG")[:-60], "cut short"),
-        ("a.heic", b"\0\0\0\x18ftypheic", "HEIC"),
+        ("a.heic", b"\0\0\0\x18ftypheic", "not an image"),
         ("a.jpg", huge_jpeg(16_000), "limit"),
         ("a.ppm", b"P6 60000 60000 255 ", "limit"),
     ],

@@ -1,0 +1,70 @@
+"""Reduce 16-bit and floating-point pixels to 8 bits without losing their contrast.
+
+A file's type does not say which values are black and white. Cameras store 10, 12 or 14 bits in 16-bit files, and a
+thermal camera uses a narrow band anywhere in the range. So each picture's own values decide.
+"""
+
+import numpy as np
+
+SENSOR_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+# Filters such as bicubic resizing leave floats beyond white. Up to these values, white is still 1 or 255.
+MAX_FRACTION, MAX_FLOAT_BYTE = 4, 400
+UNDERSHOOT = 0.25  # values further below black than this fraction of the brightest are data, not a filter's ringing
+NARROW = 1 / 3  # a picture that uses less than this fraction of its range is stretched
+OUTLIERS = 0.001  # this fraction of the pixels at each end may be dead or hot
+SAMPLED_PIXELS = 65_536
+
+
+def to_8_bits(pixels: np.ndarray, stretch: bool = True) -> np.ndarray:
+    """Convert an [H, W, C] array of numbers to uint8. All its channels get the same scale.
+
+    Args:
+        pixels: the values. Those that are not finite become black or white.
+        stretch: whether values that fill only a narrow band of their range are spread out from black to white.
+    """
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = pixels.astype(np.float32)
+    is_finite = np.isfinite(values)
+    white = _white(float(values.max(initial=0, where=is_finite)), is_float=pixels.dtype.kind in "fb")
+    black = 0.0
+    if stretch and len(sample := _sample(values)):
+        black, white = _levels(sample, white)
+    values = (values - black) * (255 / (white - black))
+    return np.nan_to_num(values).round().clip(0, 255).astype(np.uint8)
+
+
+def _white(brightest: float, is_float: bool) -> float:
+    """Return the top of the smallest usual range that holds the brightest value."""
+    if is_float and brightest <= MAX_FRACTION:
+        return 1
+    if is_float and brightest <= MAX_FLOAT_BYTE:
+        return 255
+    return next((white for white in SENSOR_WHITES if brightest <= white), brightest)
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    """Return the finite values on an even grid of pixels."""
+    step = max(round((values.shape[0] * values.shape[1] / SAMPLED_PIXELS) ** 0.5), 1)
+    sample = values[::step, ::step]
+    return sample[np.isfinite(sample)]
+
+
+def _levels(sample: np.ndarray, white: float) -> tuple[float, float]:
+    """Return the values to show as black and white: the ends of the range, or of the band that the picture uses."""
+    low, high = np.quantile(sample, [OUTLIERS, 1 - OUTLIERS]).tolist()
+    if low == high:  # a plain background, perhaps with something small on it
+        low, high = float(sample.min()), float(sample.max())
+    if low == high:
+        return 0, white
+    is_off_range = low < -UNDERSHOOT * high or low > white > 1
+    is_narrow = high - low < NARROW * white and not _came_from_8_bits(sample, white)
+    return (low, high) if is_off_range or is_narrow else (0, white)
+
+
+def _came_from_8_bits(sample: np.ndarray, white: float) -> bool:
+    """Return whether these are an ordinary picture's values in a wider type, which must keep their own contrast."""
+    if white == 1:
+        return True
+    steps = {255: [1], 65535: [256, 257]}.get(int(white), [])
+    return any(not (sample % step).any() for step in steps)
