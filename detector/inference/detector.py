@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from detector.errors import UserError, nearest
 from detector.inference.loading import Loaded, Loading, RuntimeName, load
 from detector.inference.pipeline import detect_each, detect_many
 from detector.inference.postprocess import MAX_DET, NMS_IOU, Postprocess
@@ -51,29 +54,35 @@ class Detector:
         device: str | torch.device | None = None,
         precision: Precision = "auto",
     ) -> Detector:
-        """Open a checkpoint, an ONNX or OpenVINO export, or Darknet weights. None is the model's own setting.
+        """Read a model into memory and choose its runtime. Neither changes afterwards.
 
         Args:
-            cfg, names: Darknet's files, if they do not lie beside the weights.
-            size: the long side of the network's input, or its height and width.
-            letterbox: keep the aspect ratio and pad, or else stretch.
-            tile: cut pictures into squares of this many pixels first; 0 for none.
+            path: a checkpoint, a run's folder, an export, or Darknet weights.
+            cfg: Darknet's .cfg file, if it does not lie beside the weights.
+            names: Darknet's .names file, likewise.
+            size: the long side of the network's input in pixels, or its height and width. None is the model's own.
+            letterbox: whether to keep the aspect ratio and pad, or else stretch. None is the model's own.
+            tile: cut pictures into squares of this many pixels first, or 0 for none. None is the model's own.
+            runtime: the library that runs the network. "auto" takes the fastest.
+            device: cpu, cuda, cuda:N or mps. None takes the best there is.
+            precision: fp32, bf16 or fp16. "auto" takes the fastest that the hardware has.
         """
-        weights = Path(path).expanduser()
-        cfg, names = (Path(file).expanduser() if file else None for file in (cfg, names))
+        weights = Path(expanduser(path))
+        cfg, names = (Path(expanduser(file)) if file else None for file in (cfg, names))
         sides = (size[0], size[-1]) if isinstance(size, Sequence) else size
         place = None if device is None else str(device)
         return cls(load(Loading(weights, cfg, names, sides, letterbox, tile, runtime, place, precision)))
 
     @classmethod
     def from_network(cls, network: Network, dtype: torch.dtype) -> Detector:
-        """Run a network's present weights on its own device, in `dtype`, with no set-up and no change to it."""
+        """Run a copy of a network's present weights in PyTorch, on the network's device and in `dtype`."""
         from detector.inference.runtimes.pytorch import TorchRuntime
 
         return cls(Loaded(network.spec, TorchRuntime(network, dtype), lambda: network))
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the results' `labels`."""
         return self.spec.classes
 
     def optimise(self) -> Detector:
@@ -88,17 +97,31 @@ class Detector:
         nms_iou: float = NMS_IOU,
         max_det: int = MAX_DET,
         multi_label: bool | None = None,
+        *,
+        classes: str | Iterable[str] | None = None,
+        track: bool = False,
+        every: int = 1,
+        bgr: bool = False,
     ) -> list[Result]:
-        """One result for each picture or frame, in order.
+        """Return one result for each picture or frame, in order.
 
         Args:
-            images: paths, RGB arrays or PIL images, or one of them; or a folder, a glob or a video.
+            images: paths, the bytes of image files, [H, W, 3] arrays or PIL images, or one of them; or a folder, a
+                glob or a video.
             conf: the lowest score to report. None is the model's own.
             nms_iou: of two boxes of one class that overlap more, only the better is kept.
             max_det: the most boxes for a picture, or for each of its tiles.
             multi_label: whether a box may come with several classes. By default only if `conf` is below 0.05.
+            classes: report only the classes with these names.
+            track: give each object in a video an id, in `Result.tracks`. Pictures that you pass yourself are taken
+                as the frames of one video.
+            every: read only one frame in so many from each video.
+            bgr: whether arrays are in OpenCV's channel order instead of RGB.
         """
-        return list(self.stream(images, conf, nms_iou, max_det, multi_label))
+        results = self.stream(
+            images, conf, nms_iou, max_det, multi_label, classes=classes, track=track, every=every, bgr=bgr
+        )
+        return list(results)
 
     def stream(
         self,
@@ -108,18 +131,39 @@ class Detector:
         max_det: int = MAX_DET,
         multi_label: bool | None = None,
         on_error: OnError = fail,
+        *,
+        classes: str | Iterable[str] | None = None,
+        track: bool = False,
+        every: int = 1,
+        bgr: bool = False,
     ) -> Iterator[Result]:
-        """`predict`, lazily and in constant memory. It also takes a camera's number or a stream's address.
+        """Yield the results of `predict` one by one, in constant memory.
+
+        `images` may also be a camera's number or a stream's address. Its frames are dropped if they come too fast.
 
         Args:
-            on_error: gets the error of each unreadable file, which is then skipped. By default it is raised.
+            on_error: gets the error of each unreadable file, which is then skipped. By default the error is raised.
         """
         settings = Postprocess(self.spec.conf if conf is None else conf, nms_iou, max_det, multi_label)
-        pictures, count, live = _opened(images, on_error)
-        many = count is None or count >= MANY
-        if live or count == 1:
-            return detect_each(pictures, self.spec, self.runtime, settings, on_error)
-        return detect_many(pictures, self.spec, self.runtime.for_many() if many else self.runtime, settings, on_error)
+        wanted = None if classes is None else self._labels_of(classes)
+        if wanted is not None and not self.spec.tile:  # the other classes' boxes must not use up max_det
+            settings = replace(settings, max_det=max(max_det, MAX_DET))
+        source = _source(images, every)
+        pictures, count = (source.pictures(on_error), source.length) if source else listed(images, bgr)  # type: ignore[arg-type]
+
+        if count == 1 or (source and source.live):
+            results = detect_each(pictures, self.spec, self.runtime, settings, on_error)
+        else:
+            runtime = self.runtime.for_many() if count is None or count >= MANY else self.runtime
+            results = detect_many(pictures, self.spec, runtime, settings, on_error)
+        if wanted is not None:
+            limit = None if self.spec.tile else max_det
+            results = (result[np.flatnonzero(np.isin(result.labels, wanted))[:limit]] for result in results)
+        if track:
+            from detector.inference.tracking import tracked
+
+            results = tracked(results, one_video=source is None)
+        return results
 
     def export(
         self,
@@ -145,20 +189,30 @@ class Detector:
         """
         from detector.export.exporting import ExportOptions, export
 
-        pictures = _opened(images, warn_and_skip)[0]
+        source = _source(images)
+        pictures = source.pictures(warn_and_skip) if source else listed(images)[0]  # type: ignore[arg-type]
         inside = Postprocess() if nms is True else nms or None
-        out = Path(out).expanduser() if out else None
+        out = Path(expanduser(out)) if out else None
         sides = tuple(shape) if isinstance(shape, Sequence) else shape
         return export(self._network(), self.spec, ExportOptions(out, format, inside, int8, fp16, sides), pictures)
+
+    def _labels_of(self, classes: str | Iterable[str]) -> list[int]:
+        names = [classes] if isinstance(classes, str) else list(map(str, classes))
+        if not names:
+            raise UserError("classes is empty, so nothing would be reported. Name a class, or leave it out for all.")
+        for name in names:
+            if name not in self.classes:
+                raise UserError(f"The model has no class {name}. {nearest(name, self.classes)}")
+        return [label for label, name in enumerate(self.classes) if name in names]
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes at size {self.spec.size}; {self.runtime.name}>"
 
 
-def _opened(images: Pictures, on_error: OnError) -> tuple[Iterable[Picture], int | None, bool]:
-    """The pictures, their number if it is known, and whether they are being taken as we go."""
+def _source(images: Pictures, every: int = 1) -> Source | None:
+    """Return the files, camera or stream that `images` names, or None if the caller passes the pictures."""
     if isinstance(images, str | Path | int):
-        images = Source.find(images)
-    if isinstance(images, Source):
-        return images.pictures(on_error), images.length, images.live
-    return *listed(images), False
+        return Source.find(images, every)
+    if every != 1:
+        raise UserError("every= is for a video, a camera or a stream. Leave out the unwanted pictures yourself.")
+    return images if isinstance(images, Source) else None

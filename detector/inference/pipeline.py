@@ -1,4 +1,4 @@
-"""Decoding, the network and post-processing, overlapped, in order and in constant memory."""
+"""Run decoding, the network and post-processing side by side, in order and in constant memory."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -23,35 +23,35 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 MAX_DECODERS = 8
-SORTED_BATCHES = 4  # so many batches' worth of views are sorted by shape at a time
+BATCHES_PER_CHUNK = 4  # the views of this many batches are gathered, so that they can be grouped by shape
 
 
 def detect_each(
     pictures: Iterable[Picture], spec: ModelSpec, runtime: Runtime, settings: Postprocess, on_error: OnError
 ) -> Iterator[Result]:
-    """The shortest wait for each picture: no reading ahead, and every core on it."""
-    for chunk in _chunks(map(partial(_attempt, spec=spec), pictures), 1, on_error):
+    """Yield each picture's result as soon as possible: nothing is read ahead, and every core works on that picture."""
+    for chunk in _chunks(map(partial(_try_to_prepare, spec=spec), pictures), 1, on_error):
         yield from _detect(chunk, spec, runtime, settings)
 
 
 def detect_many(
     pictures: Iterable[Picture], spec: ModelSpec, runtime: Runtime, settings: Postprocess, on_error: OnError
 ) -> Iterator[Result]:
-    """The most pictures a second."""
-    wanted = runtime.batch * SORTED_BATCHES if runtime.batch > 1 else 1
-    # Decoders run a whole chunk ahead, but for tiles, where one picture may be all that fits in memory.
-    depth = 1 if spec.tile else max(wanted, 2 * runtime.streams)
-    prepared = ahead(partial(_attempt, spec=spec), pictures, min(cores(), MAX_DECODERS), depth)
-    chunks = _chunks(prepared, wanted, on_error)
+    """Yield the most results a second, by reading ahead and working on several pictures at once."""
+    streams = runtime.streams
+    chunk_size = runtime.batch * BATCHES_PER_CHUNK if runtime.batch > 1 else 1
+    # The decoders run a whole chunk ahead, except with tiles, where one picture may be all that fits in memory.
+    depth = 1 if spec.tile else max(chunk_size, 2 * streams)
+    prepared = ahead(partial(_try_to_prepare, spec=spec), pictures, min(cores(), MAX_DECODERS), depth)
+    chunks = _chunks(prepared, chunk_size, on_error)
     detect = partial(_detect, spec=spec, runtime=runtime, settings=settings)
-    for results in (
-        ahead(detect, chunks, runtime.streams, 2 * runtime.streams) if runtime.streams > 1 else map(detect, chunks)
-    ):
+    detected = ahead(detect, chunks, streams, 2 * streams) if streams > 1 else map(detect, chunks)
+    for results in detected:
         yield from results
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Generator[U, None, None]:
-    """`map` on other threads, at most `depth` items ahead of its reader."""
+    """Work like `map`, but call `function` on other threads, at most `depth` items ahead of the reader."""
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
@@ -65,7 +65,8 @@ def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: i
         pool.shutdown(cancel_futures=True)
 
 
-def _attempt(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
+def _try_to_prepare(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
+    """Return an error instead of raising it, so that it is handled in its turn and on the reader's thread."""
     try:
         return prepare(picture, spec)
     except UserError as error:
@@ -73,6 +74,7 @@ def _attempt(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
 
 
 def _chunks(items: Iterable[Prepared | UserError], views: int, on_error: OnError) -> Iterator[list[Prepared]]:
+    """Group pictures until they have at least `views` views between them."""
     chunk: list[Prepared] = []
     for item in items:
         if isinstance(item, UserError):
@@ -91,25 +93,26 @@ def _detect(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: 
     results = []
     for picture, size, views in chunk:
         parts = [next(found) for _ in views]
-        whole = merge_tiles(parts, np.stack([v.window for v in views]), settings.nms_iou) if parts[1:] else parts[0]
-        results.append(Result(*whole, spec.classes, picture, size))
+        if len(parts) > 1:
+            parts = [merge_tiles(parts, np.stack([view.window for view in views]), settings.nms_iou)]
+        results.append(Result(*parts[0], spec.classes, picture, size))
     return results
 
 
 def _run(views: list[View], runtime: Runtime, settings: Postprocess, voting: bool) -> list[Found]:
-    """Each view's detections, in pixels of its picture. Only views of one shape share a batch."""
+    """Return each view's detections, in pixels of its picture. Only views of one shape go into a batch together."""
     assert settings.conf is not None
-    lowest = min(settings.conf, lowest_voter(settings.conf)) if voting else settings.conf
+    lowest_score = min(settings.conf, lowest_voter(settings.conf)) if voting else settings.conf
     by_shape, found = defaultdict(list), {}
-    for place, view in enumerate(views):
-        by_shape[view.pixels.shape].append(place)
-    for places in by_shape.values():
-        for start in range(0, len(places), runtime.batch):
-            batch = places[start : start + runtime.batch]
-            answers = runtime(np.stack([views[place].pixels for place in batch]), lowest)
-            for place, candidates in zip(batch, answers, strict=True):
+    for index, view in enumerate(views):
+        by_shape[view.pixels.shape].append(index)
+    for indices in by_shape.values():
+        for start in range(0, len(indices), runtime.batch):
+            batch = indices[start : start + runtime.batch]
+            answers = runtime(np.stack([views[index].pixels for index in batch]), lowest_score)
+            for index, candidates in zip(batch, answers, strict=True):
                 chosen = select(candidates, settings, voting)
-                boxes = views[place].to_picture(chosen.boxes)
-                visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))  # not wholly on the padding
-                found[place] = chosen._replace(boxes=boxes).take(visible)
-    return [found[place] for place in range(len(views))]
+                boxes = views[index].to_picture(chosen.boxes)
+                with_area = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))  # not wholly on the padding
+                found[index] = chosen._replace(boxes=boxes).take(with_area)
+    return [found[index] for index in range(len(views))]

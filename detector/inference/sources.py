@@ -1,44 +1,34 @@
-"""What `source=` can name: a picture, a folder, a glob, a video, a camera or a stream."""
+"""What a detector can be given: pictures in memory, files, folders, globs, videos, cameras and streams."""
 
-import glob
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
-import cv2
 import numpy as np
 from PIL.Image import Image
 
 from detector.console import warn
 from detector.errors import UserError
-from detector.media.images import IMAGE_SUFFIXES, as_rgb, read_image
+from detector.inference import listing
+from detector.media.images import as_rgb, read_image, swap_red_and_blue
+from detector.media.streams import read_live_frames
+from detector.media.videos import Frame, frame_count, is_video, read_frames
 
-VIDEO_SUFFIXES = {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
-DEFAULT_FPS = 30.0  # for a camera or stream that does not say
-TIMEOUT_MS = 15_000  # a silent stream ends instead of hanging
-
-
-class Frame(NamedTuple):
-    video: str  # a file, a camera's number or an address
-    number: int  # from 0
-    fps: float
-    pixels: np.ndarray  # [H, W, 3] RGB
-
-
-Picture = str | Path | np.ndarray | Image | Frame
+Picture = str | Path | bytes | np.ndarray | Image | Frame
 OnError = Callable[[UserError], None]
 
 
 def fail(error: UserError) -> None:
+    """Handle an unreadable file by raising its error."""
     raise error
 
 
 def warn_and_skip(error: UserError) -> None:
+    """Handle an unreadable file by printing its error and going on."""
     warn(f"{error} Skipped.")
 
 
@@ -48,101 +38,99 @@ class Source:
 
     names: list[str]
     live: bool = False
+    every: int = 1  # one frame in so many is read from each video
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.every, int) or self.every < 1:
+            raise UserError(f"every={self.every} does not work: it is a whole number, 1 for every frame.")
 
     @classmethod
-    def find(cls, source: str | Path | int) -> "Source":
+    def find(cls, source: str | Path | int, every: int = 1) -> "Source":
+        """Find what a file, a folder, a glob, a camera's number or a stream's address stands for."""
         name = os.path.expanduser(str(source))
         if os.path.isfile(name):
-            return cls([name])
+            return cls([name], every=every)
         if os.path.isdir(name):
-            files = _walk(name)
+            names = listing.in_folder(name)
         elif name.isdecimal() or re.match(r"\w+://|/dev/video\d", name):
-            return cls([name], live=True)
-        elif not re.search(r"[*?[]", name):
-            raise UserError(f"There is no file or folder {name}. A source may also be a glob, a camera or a stream.")
+            return cls([name], live=True, every=every)
+        elif listing.WILDCARD.search(name):
+            names = listing.matching(name)
         else:
-            files = glob.iglob(name, recursive=True)
-        if not (names := sorted(file for file in files if _suffix(file) in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES})):
+            raise UserError(f"There is no file or folder {name}. A source may also be a glob, a camera or a stream.")
+        if not names:
             raise UserError(f"There are no pictures or videos in {name}. Check the path.")
-        return cls(names)
+        return cls(names, every=every)
 
-    def is_video(self, name: str) -> bool:
-        return self.live or _suffix(name) in VIDEO_SUFFIXES
+    @cached_property
+    def videos(self) -> frozenset[str]:
+        """The names that have frames."""
+        return frozenset(name for name in self.names if self.live or is_video(name))
 
     @cached_property
     def length(self) -> int | None:
-        """The number of pictures and frames, as far as the videos' headers know; None for a live source."""
+        """The number of pictures and frames according to the videos' headers, or None if that is unknown."""
         if self.live:
             return None
-        return sum(_frame_count(name) if self.is_video(name) else 1 for name in self.names)
+        counts = [frame_count(name) for name in self.videos]
+        if None in counts:
+            return None
+        return len(self.names) - len(self.videos) + sum(math.ceil(count / self.every) for count in counts if count)
 
     def pictures(self, on_error: OnError = fail) -> Iterator[Picture]:
-        """Paths of pictures, which are left for other threads to decode, and frames."""
+        """Yield the frames of videos, and the paths of pictures, which are left for other threads to decode."""
+        read = read_live_frames if self.live else read_frames
         for name in self.names:
-            if self.is_video(name):
-                yield from _frames(name, on_error)
-            else:
+            if name not in self.videos:
                 yield name
+                continue
+            try:
+                yield from read(name, self.every)
+            except UserError as error:
+                on_error(error)
 
 
 def decoded(picture: Picture, long_side: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
-    """RGB pixels, which for a file may be shrunk as far as `long_side`, and the full width and height."""
-    if isinstance(picture, str | Path):
+    """Return a picture's [H, W, 3] RGB uint8 pixels, and its width and height.
+
+    Args:
+        picture: a path, the content of an image file, an array, a PIL image or a frame.
+        long_side: lets a JPEG be decoded at a smaller scale, if its long side stays at least this long. The width
+            and height are still those at full scale.
+    """
+    if isinstance(picture, str | Path | bytes):
         return read_image(picture, long_side)
     if not isinstance(picture, Picture):
-        raise UserError(f"An image is a path, an RGB NumPy array or a PIL image, not a {type(picture).__name__}.")
+        kind = type(picture).__name__
+        raise UserError(f"An image is a path, a file's bytes, a NumPy array or a PIL image, not a {kind}.")
     pixels = picture.pixels if isinstance(picture, Frame) else as_rgb(picture)
     return pixels, (pixels.shape[1], pixels.shape[0])
 
 
-def listed(images: Picture | Iterable[Picture]) -> tuple[Iterable[Picture], int | None]:
-    """One picture or several as several, with their number if it is known."""
-    if isinstance(images, str | Path | Image | Frame) or (isinstance(images, np.ndarray) and images.ndim < 4):
-        return [images], 1
-    return images, len(images) if isinstance(images, Sized) else None
+def listed(images: Picture | Iterable[Picture], bgr: bool = False) -> tuple[Iterable[Picture], int | None]:
+    """Return one picture or several as an iterable that is safe to read ahead in, and their number if it is known.
+
+    Args:
+        images: a picture, or an iterable of pictures.
+        bgr: whether the arrays among them are in OpenCV's channel order, and need converting to RGB.
+    """
+    is_one_array = isinstance(images, np.ndarray) and images.ndim < 4
+    if is_one_array or isinstance(images, str | Path | bytes | bytearray | memoryview | Image | Frame):
+        images = [images]  # type: ignore[list-item]
+    if not isinstance(images, Iterable):
+        decoded(images)  # raises the error that explains what a picture is
+    if isinstance(images, list | tuple | np.ndarray):
+        return (_taken(picture, bgr, copy=False) for picture in images), len(images)
+    return (_taken(picture, bgr, copy=True) for picture in images), None  # an iterator may reuse its buffer
 
 
-def public_name(name: str) -> str:
-    """A stream's address without its password or token, fit for messages and results."""
-    return re.sub(r"^(\w+://)(?:[^/]*@)?([^?]*).*", r"\1\2", name)
-
-
-def _suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
-
-
-def _walk(root: str) -> Iterator[str]:
-    """Every file below `root` that is not hidden. Strings, since paths cost memory in a large folder."""
-    for folder, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (os.path.join(folder, name) for name in files if not name.startswith("."))
-
-
-def _open(name: str) -> cv2.VideoCapture:
-    # A failure is reported once, in our words.
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    if name.removeprefix("/dev/video").isdecimal():
-        return cv2.VideoCapture(int(name.removeprefix("/dev/video")))
-    timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
-    return cv2.VideoCapture(name, cv2.CAP_FFMPEG, timeouts)
-
-
-def _frame_count(name: str) -> int:
-    return max(int(_open(name).get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-
-
-def _frames(name: str, on_error: OnError) -> Iterator[Frame]:
-    capture = _open(name)
-    fps = rate if 0 < (rate := capture.get(cv2.CAP_PROP_FPS)) <= 1000 else DEFAULT_FPS
-    try:
-        for number in count():
-            arrived, pixels = capture.read()
-            if not arrived:
-                break
-            yield Frame(public_name(name), number, fps, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
-    finally:
-        capture.release()
-    if number == 0:
-        what = f"camera {name}" if name.isdecimal() else public_name(name)
-        on_error(UserError(f"No frame could be read from {what}. Check that a video player can show it."))
+def _taken(picture: Picture, bgr: bool, copy: bool) -> Picture:
+    if isinstance(picture, bytearray | memoryview):
+        return bytes(picture)
+    if bgr and isinstance(picture, np.ndarray) and (swapped := swap_red_and_blue(picture)) is not picture:
+        return swapped
+    if copy and isinstance(picture, np.ndarray | Image):
+        return picture.copy()
+    if copy and isinstance(picture, Frame):
+        return picture._replace(pixels=picture.pixels.copy())
+    return picture

@@ -18,11 +18,12 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     table: list[Sequence[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, line) for line in table)
+    csv.writer(text).writerows(map(inert, line) for line in table)
     with atomic(path) as file:
         file.write(text.getvalue().encode())
 
 
-def _inert(cell: Any) -> str:
+def inert(cell: Any) -> str:
+    """Return a cell as text, with a leading apostrophe if a spreadsheet would run it as a formula."""
     text = "" if cell is None else str(cell)
     return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text

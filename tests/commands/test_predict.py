@@ -1,5 +1,9 @@
+import csv
 import json
-import shutil
+import os
+import signal
+import sys
+from contextlib import contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -10,11 +14,13 @@ import numpy as np
 import pytest
 
 from detector import Detector
+from detector.commands import predict as command
 from detector.commands.main import main
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
 from detector.inference import sources
-from tests.inference.models import checkpoint, photo, private_folders, save, save_video
+from detector.media.videos import Frame, read_frames
+from tests.inference.models import CLASSES, blob_detector, checkpoint, photo, private_folders, save, save_video, scene
 
 __all__ = ["checkpoint", "private_folders"]
 
@@ -32,42 +38,86 @@ def files(folder):
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
 
 
+def rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
 def test_a_folder_with_namesakes_and_a_bad_file(predict, checkpoint, capsys):
     names = ["a/1.jpg", "a/1.png", "b [é]/1.jpg"]
     paths = [save(Path("in", name), photo(index=index)) for index, name in enumerate(names)]
-    for junk in ("a/0.jpg", "a/0.mp4", "a/._1.jpg", "notes.txt"):
+    for junk in ("a/0.jpg", "a/0.png", "a/._1.jpg", "notes.txt"):
         Path("in", junk).write_text("junk")
-    entries = predict("source=in", "labels=yolo")
+    entries = predict("source=in")
     assert [Path(entry["image"]) for entry in entries] == paths
     for entry, found in zip(entries, Detector.load(checkpoint).predict(paths), strict=True):
         assert [detection["name"] for detection in entry["detections"]] == found.names
         np.testing.assert_allclose([detection["box"] for detection in entry["detections"]], found.boxes, atol=0.02)
     assert files("out/pictures") == ["a/1.jpg", "a/1.png.jpg", "b [é]/1.jpg"]
-    assert files("out/labels") == ["a/1.png.txt", "a/1.txt", "b [é]/1.txt", "classes.txt"]
+    counts = [
+        [e["image"], *(str(sum(d["name"] == name for d in e["detections"])) for name in CLASSES)] for e in entries
+    ]
+    assert rows("out/counts.csv") == [["image", *CLASSES], *counts]
     printed = capsys.readouterr().out
-    assert all(part in printed for part in ("0.jpg", "0.mp4", "2 of the files"))
+    assert all(part in printed for part in ("0.jpg", "0.png", "2 of the files"))
     with pytest.raises(SystemExit, match="never overwritten"):
         predict("source=in")
 
 
-@pytest.mark.parametrize("kind", ["yolo", "voc"])
-def test_labels_read_back_as_a_data_set(predict, kind):
-    save(Path("in/a.jpg"))
-    [entry] = predict("source=in", f"labels={kind}", "pictures=false", "conf=0.4")
-    assert not Path("out/pictures").exists()
-    shutil.copytree("out/labels", "in", dirs_exist_ok=True)
-    dataset = read_dataset(DataSource(Path("in")))
-    [[record]] = dataset.splits.values()
-    assert [dataset.classes[label] for label in record.labels] == [found["name"] for found in entry["detections"]]
-    np.testing.assert_allclose(record.boxes, [found["box"] for found in entry["detections"]], atol=0.51)
+@pytest.mark.parametrize("kind", ["yolo", "voc", "coco", "labelme"])
+@pytest.mark.parametrize("pictures", ["null", "true"])
+def test_with_labels_out_is_a_data_set_of_the_untouched_pictures(predict, kind, pictures):
+    names = ["train/a.jpg", "train/a.png", "test/a.jpg", "images/b.jpg"]
+    paths = [save(Path("in", name), photo(index=index)) for index, name in enumerate(names)]
+    save(Path("in/empty.png"), np.full((64, 64, 3), 127, np.uint8))
+    entries = {
+        Path(entry["image"]).read_bytes(): entry
+        for entry in predict("source=in", f"labels={kind}", "conf=0.4", f"pictures={pictures}")
+    }
+    assert len(files("out/.pictures")) == (5 if pictures == "true" else 0)
+    dataset = read_dataset(DataSource(Path("out")))
+    [records] = dataset.splits.values()
+    assert sorted(record.path.read_bytes() for record in records) == sorted(entries)
+    assert sum(len(record.labels) for record in records) > len(paths)
+    for record in records:
+        found = entries[record.path.read_bytes()]["detections"]
+        assert [dataset.classes[label] for label in record.labels] == [one["name"] for one in found]
+        np.testing.assert_allclose(record.boxes, np.reshape([one["box"] for one in found], (-1, 4)), atol=0.51)
+    ranked = [Path("out", row[1]).resolve() for row in rows("out/ranking.csv")[1:]]
+    assert sorted(ranked) == sorted(record.path.resolve() for record in records)
 
 
-def test_a_video_gives_a_video(predict):
-    entries = predict(f"source={save_video(Path('clip.avi'))}", "labels=voc")
+def test_a_video_gives_a_video_that_browsers_play(predict, capfd):
+    entries = predict(f"source={save_video(Path('clip.avi'))}")
     assert [(entry["image"], entry["frame"]) for entry in entries] == [("clip.avi", n) for n in range(5)]
-    video = cv2.VideoCapture("out/videos/clip.mp4")
+    video = cv2.VideoCapture("out/videos/clip.webm")
     assert (video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)) == (5, 12)
-    assert files("out/labels")[:2] == ["clip.avi/000000.jpg", "clip.avi/000000.xml"]
+    assert video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"VP80")
+    assert [row[:2] for row in rows("out/counts.csv")[:2]] == [["image", "frame"], ["clip.avi", "0"]]
+    assert not capfd.readouterr().err
+
+
+def test_every_thins_out_a_video_and_keeps_its_speed(predict):
+    entries = predict(f"source={save_video(Path('clip.avi'), 7)}", "every=3", "labels=voc", "pictures=true")
+    assert [entry["frame"] for entry in entries] == [0, 3, 6]
+    assert [(frame.number, frame.fps) for frame in read_frames("out/videos/clip.webm")] == [(0, 4), (1, 4), (2, 4)]
+    [records] = read_dataset(DataSource(Path("out"))).splits.values()
+    assert [record.path.name for record in records] == [f"clip_00000{number}.jpg" for number in (0, 3, 6)]
+
+
+def test_tracking_counts_each_object_once_in_each_video(predict, monkeypatch, capsys):
+    monkeypatch.setattr(command, "load_detector", lambda *_, **__: blob_detector(size=160))
+    Path("in").mkdir()
+    for name, labels in (("=a", [0, 2]), ("b", [0, 0])):
+        frames = [scene(160, 120, [(x, 8, x + 32, 40), (x, 72, x + 32, 104)], labels) for x in range(0, 80, 8)]
+        save_video(Path("in", f"{name}.avi"), frames)
+    save(Path("in/c.png"), scene(160, 120, [(8, 8, 40, 40)]))
+    os.chdir("in")
+    *frames, still = predict("source=*", "track=true", "classes=[red]")
+    assert [[found["track"] for found in entry["detections"]] for entry in frames] == [[1]] * 10 + [[1, 2]] * 10
+    assert "track" not in still["detections"][0]
+    assert rows("out/counts.csv") == [["image", "red"], ["'=a.avi", "1"], ["b.avi", "2"], ["c.png", "1"]]
+    assert "Found 4 distinct objects in 1 picture and 20 frames" in capsys.readouterr().out
 
 
 def test_a_stream_keeps_its_password_out_of_the_results(predict, tmp_path, monkeypatch):
@@ -82,14 +132,59 @@ def test_a_stream_keeps_its_password_out_of_the_results(predict, tmp_path, monke
     assert "secret" not in str(files("out"))
 
 
-def test_ctrl_c_ends_a_camera_run_and_keeps_its_results(predict, monkeypatch):
-    def camera(name, on_error):
-        yield from (sources.Frame(name, number, 30, photo()) for number in range(3))
-        raise KeyboardInterrupt
+def frames_until(number, count=20):
+    """A source that sends this process a signal after `count` frames."""
 
-    monkeypatch.setattr(sources, "_frames", camera)
-    assert len(predict("source=0")) == 3
-    assert cv2.VideoCapture("out/videos/camera.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
+    def frames(name, every):
+        for index in range(1000):
+            if index == count:
+                signal.raise_signal(number)
+            yield Frame(name, index, 30, photo())
+
+    return frames
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_camera_run_and_keeps_its_results(predict, monkeypatch, number):
+    monkeypatch.setattr(sources, "read_live_frames", frames_until(number))
+    before = signal.getsignal(number)
+    assert len(predict("source=0")) == 20
+    assert cv2.VideoCapture("out/videos/camera.webm").get(cv2.CAP_PROP_FRAME_COUNT) == 20
+    assert signal.getsignal(number) == before
+
+
+def test_sigterm_leaves_whole_files_and_a_status_that_says_so(predict, monkeypatch):
+    monkeypatch.setattr(sources, "read_frames", frames_until(signal.SIGTERM, 80))
+    with pytest.raises(SystemExit, match="143"):
+        predict(f"source={save_video(Path('clip.avi'))}", "labels=coco", "pictures=true")
+    entries = json.loads(Path("out/predictions.json").read_text())
+    [records] = read_dataset(DataSource(Path("out"))).splits.values()
+    assert 0 < len(entries) == len(records) == len(list(read_frames("out/videos/clip.webm"))) <= 80
+
+
+@contextmanager
+def files_limited_to(size):
+    """Writing fails at this size of file, as it does on a full disk."""
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files")
+@pytest.mark.parametrize(
+    ("arguments", "file"), [(["pictures=false"], "predictions.json"), (["max_det=1"], "clip.webm")]
+)
+def test_a_full_disk_is_reported_and_leaves_whole_files(predict, capsys, arguments, file):
+    save_video(Path("clip.avi"), [photo(index=index % 5) for index in range(100)])
+    with files_limited_to(50_000), pytest.raises(SystemExit, match=f"Cannot write .*{file}"):
+        predict("source=clip.avi", *arguments)
+    assert json.loads(Path("out/predictions.json").read_text())
+    assert all(next(read_frames(str(video))) for video in Path("out").glob("videos/*"))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +195,9 @@ def test_ctrl_c_ends_a_camera_run_and_keeps_its_results(predict, monkeypatch):
         (["source=*.png"], "no pictures or videos"),
         (["source=bad.jpg"], "Cannot read bad.jpg"),
         (["source=bad.jpg", "conf=25"], "conf=25"),
-        (["source=bad.jpg", "labels=coco"], "voc, yolo"),
+        (["source=bad.jpg", "labels=cvat"], "coco, labelme, voc, yolo"),
+        (["source=bad.jpg", "every=0"], "every=0"),
+        (["source=bad.jpg", "classes=[blue]"], "no class blue"),
     ],
 )
 def test_mistakes_are_explained_and_leave_out_free(predict, arguments, message):

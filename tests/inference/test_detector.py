@@ -3,7 +3,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from io import BytesIO
 from itertools import count, islice
 
 import numpy as np
@@ -24,9 +23,23 @@ MIXED = [photo(*size, index) for index in range(3) for size in ((160, 120), (90,
 def test_every_kind_of_image_gives_the_same_result(checkpoint, tmp_path):
     detector, path = Detector.load(checkpoint), save(tmp_path / "a.png")
     expected = detector.predict([photo()])
-    for images in (path, str(path), [path], photo(), photo()[None], Image.open(path), str(tmp_path / "*.png")):
+    for images in (
+        path,
+        str(path),
+        [path],
+        photo(),
+        photo()[None],
+        Image.open(path),
+        str(tmp_path / "*.png"),
+        path.read_bytes(),
+        bytearray(path.read_bytes()),
+    ):
         assert_same(detector.predict(images), expected)
+    assert_same(detector.predict(photo()[..., ::-1], bgr=True), expected)
+    assert_same(detector.predict([path], bgr=True), expected)
     assert detector.predict([]) == []
+    with pytest.raises(UserError, match="image of 4 bytes"):
+        detector.predict(b"junk")
     with pytest.raises(UserError, match="not a Tensor"):
         detector.predict([torch.zeros(3, 8, 8)])
 
@@ -68,12 +81,29 @@ def test_an_unreadable_file_raises_or_is_skipped(tmp_path):
     assert len(errors) == 1
 
 
-def test_a_result_plots_itself(tmp_path):
-    pixels = scene(200, 100, [(50, 40, 150, 90)])
-    [found] = blob_detector(size=224).predict(save(tmp_path / "a.png", pixels))
-    assert repr(found) == "<Result 200x100: 1 red>"
-    assert (np.asarray(found.plot()) != pixels).any()
-    assert Image.open(BytesIO(found._repr_jpeg_())).size == (200, 100)
+@pytest.mark.parametrize("kind", ["array", "PIL"])
+def test_frames_in_one_buffer_keep_their_own_boxes_and_pixels(kind):
+    def frames():
+        array, image = np.zeros((64, 128, 3), np.uint8), Image.new("RGB", (128, 64))
+        for left in range(40):
+            array[:] = scene(128, 64, [(left, 0, 100, 64)])
+            image.paste(Image.fromarray(array))
+            yield array if kind == "array" else image
+
+    results = list(blob_detector(size=128).stream(frames()))
+    assert [found.boxes[0, 0] for found in results] == list(range(40))
+    assert [np.asarray(found.picture)[0, :, 0].argmax() for found in results] == list(range(40))
+
+
+def test_classes_keeps_the_boxes_that_those_classes_had_anyway():
+    detector = Detector.from_network(small_network(), torch.float32)
+    [everything] = detector.predict(photo(), conf=0.1)
+    name = next(name for name in everything.names if name != everything.names[0])
+    wanted = everything[np.array(everything.names) == name]
+    assert_same(detector.predict(photo(), conf=0.1, classes=[name]), [wanted])
+    assert_same(detector.predict(photo(), conf=0.1, classes=name, max_det=1), [wanted[0]])
+    with pytest.raises(UserError, match="Did you mean red"):
+        detector.stream(photo(), classes=["rde"])
 
 
 @pytest.mark.parametrize("precision", ["auto", "bf16"])
