@@ -9,6 +9,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from detector.errors import UserError
 
@@ -18,6 +19,15 @@ Point = tuple[float, float]
 MAX_BOXES = 50_000  # in one image
 INVISIBLE = re.compile(r"[\x00-\x1f\x7f\ufeff]")
 UNREADABLE: Corners = (math.nan,) * 4  # stands for a box that a parser has skipped and reported
+
+
+class Shape(NamedTuple):
+    """A labelled shape's box. Shapes of one name that share a `group` are the visible parts of one object."""
+
+    name: str
+    corners: Corners
+    ignore: bool = False
+    group: object = None
 
 
 @dataclass(slots=True)
@@ -52,6 +62,18 @@ class ImageLabels:
         self.names.append(name)
         self.corners.extend(corners)
         self.ignore.append(ignore)
+
+    def add_shapes(self, shapes: Iterable[Shape]) -> None:
+        """Add a box for each shape, and one for each group of shapes."""
+        groups: dict[tuple[str, bool, object], list[Point]] = {}
+        for shape in shapes:
+            if shape.group is None:
+                self.add(shape.name, shape.corners, shape.ignore)
+            else:
+                points = groups.setdefault((shape.name, shape.ignore, shape.group), [])
+                points += [shape.corners[:2], shape.corners[2:]]
+        for (name, ignore, _), points in groups.items():
+            self.add(name, extent(points), ignore)
 
     def add_unreadable(self) -> None:
         """Count a box that cannot be read, so that its image does not pass for a background."""
@@ -115,6 +137,14 @@ def extent(points: Sequence[Point]) -> Corners:
     if not points or not math.isfinite(sum(xs) + sum(ys)):
         return UNREADABLE
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def ellipse_extent(centre: Point, radius_x: float, radius_y: float, degrees: float) -> Corners:
+    """The extent of an ellipse that is turned about its centre."""
+    angle = math.radians(degrees) if math.isfinite(degrees) else 0
+    half_width = math.hypot(radius_x * math.cos(angle), radius_y * math.sin(angle))
+    half_height = math.hypot(radius_x * math.sin(angle), radius_y * math.cos(angle))
+    return centre[0] - half_width, centre[1] - half_height, centre[0] + half_width, centre[1] + half_height
 
 
 def rotated_extent(corners: Corners, degrees: float, pivot: Point | None = None) -> Corners:

@@ -28,6 +28,11 @@ class Problems:
         place = f"{self.short(file)} {detail}".rstrip()
         self.places[what].append(place.encode(errors="replace").decode())  # a file's name need not be valid text
 
+    def extend(self, other: "Problems", name: str) -> None:
+        """Add the problems of another set, with that set's name before each place."""
+        for what, places in other.places.items():
+            self.places[what] += [os.path.join(name, place) for place in places]
+
     def describe(self, most: int) -> str:
         """One line for each kind of problem, with up to `most` of its places."""
         lines = []

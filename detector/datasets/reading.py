@@ -1,25 +1,22 @@
-"""Reading a data set, whatever its format."""
+"""Reading what the `data.*` keys describe: one data set or several, in any formats."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from detector.console import say, warn
-from detector.datasets.assembly import assemble
+from detector.datasets.classes import note_similar_names, with_chosen_classes
 from detector.datasets.download import download_voc
-from detector.datasets.formats import all_formats, format_named
-from detector.datasets.formats.base import Format
-from detector.datasets.layout.request import Request, open_set
+from detector.datasets.formats.yolo.names import user_names
+from detector.datasets.joining import joined
+from detector.datasets.layout.files import is_inside
 from detector.datasets.problems import Problems
-from detector.datasets.records import Dataset, Record
+from detector.datasets.recognition import is_numbered, read_one
+from detector.datasets.records import Dataset
 from detector.datasets.source import DataSource
-from detector.errors import UserError
 
 MAX_NAMED = 10  # files of each kind of problem in the warning
-SAME_BOX = 2  # pixels: converters round corners, and count them from 0 or from 1
-Examples = dict[Format, str]  # the formats that a set holds, each with one of its files
 
 
 def read_dataset(source: DataSource, only: Collection[str] | None = None) -> Dataset:
@@ -39,98 +36,40 @@ def read_with_problems(source: DataSource, only: Collection[str] | None = None) 
     """Like `read_dataset`, but return the problems in place of printing them."""
     if source.download and not source.roots and not source.given_splits:
         source = replace(source, root=download_voc())
-    return _read_one(source, source.root, only)
-
-
-def _read_one(source: DataSource, root: Path | None, only: Collection[str] | None) -> tuple[Dataset, Problems]:
-    request = open_set(source, root, only)
-    examples = _formats_in(request)
-    if not examples:
-        raise _unknown_labels(request)
-    if len(examples) == 1:
-        [format_] = examples
-        say(f"Reading {request.tree.root} as {format_.title}.")
-        dataset, problems = assemble(format_, request)
+    roots = list({os.path.realpath(root): root for root in source.roots}.values())
+    if len(roots) > 1:
+        dataset, problems = _read_several(source, roots)
     else:
-        dataset, problems = _read_agreeing(examples, replace(request, only=None))
-    for note in problems.notes:
-        say(note)
+        dataset, problems = read_one(source, next(iter(roots), None), only)
+    dataset = with_chosen_classes(dataset, source)
+    note_similar_names(dataset, source, problems)
     return dataset, problems
 
 
-def _formats_in(request: Request) -> Examples:
-    """The format that the user chose, or else that of the files which the user gave, or else all that are found."""
-    if request.source.format != "auto":
-        return {format_named(request.source.format): ""}
-    formats = all_formats().values()
-    for path in filter(None, [request.root_file, *request.given.values()]):
-        if opening := [format_ for format_ in formats if format_.opens(path)]:
-            return {opening[0]: path}
-    found = {format_: file for format_ in formats if (file := format_.find(request.tree))}
-    if found:
-        return found
-    traces = ({format_: file} for format_ in formats if (file := format_.find_trace(request.tree)))
-    return next(traces, {})
-
-
-def _unknown_labels(request: Request) -> UserError:
-    file = request.likely_label_file()
-    if file is None or not request.tree.images:
-        return request.no_labels("")
-    titles = ", ".join(format_.title for format_ in all_formats().values())
-    return UserError(f"{file} is not in a format that can be read. Export the labels as one of these: {titles}.")
-
-
-def _read_agreeing(examples: Examples, request: Request) -> tuple[Dataset, Problems]:
-    """Read a set that holds several formats, as a converter leaves it. They must give the same boxes."""
-    readings: dict[Format, tuple[Dataset, Problems]] = {}
-    failures: dict[Format, UserError] = {}
-    for format_ in examples:
-        try:
-            readings[format_] = assemble(format_, request)
-        except UserError as error:
-            failures[format_] = error
-
-    def described(format_: Format) -> str:
-        return f"{format_.title} ({request.problems.short(examples[format_])})"
-
-    def choice(formats: Collection[Format], cause: str) -> UserError:
-        keys = " or ".join(sorted(f"data.format={format_.name}" for format_ in formats))
-        held = " and ".join(map(described, formats))
-        return UserError(f"{request.tree.root} holds labels as {held}, {cause}. Choose with {keys}.")
-
-    if not readings:
-        raise choice(examples, "and none can be read as it is")
-    images = {format_: _records_by_path(dataset) for format_, (dataset, _) in readings.items()}
-    best = max(readings, key=lambda format_: (not _is_numbered(readings[format_][0]), len(images[format_])))
-    dataset, problems = readings[best]
-    for other in readings.keys() - {best}:
-        for path, record in images[other].items():
-            if not _same_boxes(images[best].get(path), dataset, record, readings[other][0]):
-                raise choice([best, other], f"which differ on {path.name}")
-    for format_, failure in failures.items():
-        problems.add("Labels in another format passed over", examples[format_], f"({str(failure).splitlines()[0]})")
-    say(f"Reading {request.tree.root} as {best.title}.")
-    if agreeing := [described(format_) for format_ in readings if format_ is not best]:
-        problems.notes.append(f"The same labels are also there as {' and '.join(agreeing)}.")
+def _read_several(source: DataSource, roots: list[Path]) -> tuple[Dataset, Problems]:
+    """Read each set on its own, and join them. A split that the user gave replaces that split of them all."""
+    owners = {split: _owner_of(path, roots) for split, path in source.given_splits.items()}
+    names = user_names(source.names) if source.names else {}
+    datasets, problems = {}, Problems(os.getcwd())
+    for root in roots:
+        others = {split for split, owner in owners.items() if owner != root}
+        own_source = replace(source, names=None, **dict.fromkeys(others))  # type: ignore[arg-type]
+        dataset, own_problems = read_one(own_source, root, None)
+        problems.extend(own_problems, str(root))
+        replaced = {*others, "trainval"} if "train" in others else others
+        splits = {split: records for split, records in dataset.splits.items() if split not in replaced}
+        classes = dataset.classes
+        if is_numbered(dataset):  # the other sets keep their own names, as their numbers may mean other classes
+            classes = tuple(names.get(int(name), name) for name in classes)
+        datasets[root] = Dataset(classes, splits)
+    dataset = joined(datasets, list(names.values()))
+    if "val" in dataset.splits and not source.val:
+        for root in (root for root in roots if "val" not in datasets[root].splits):
+            say(f"{root} has no val split, so validation uses the other sets' images alone.")
     return dataset, problems
 
 
-def _records_by_path(dataset: Dataset) -> dict[Path, Record]:
-    return {record.path: record for records in dataset.splits.values() for record in records}
-
-
-def _is_numbered(dataset: Dataset) -> bool:
-    return all(name.isdecimal() for name in dataset.classes)
-
-
-def _same_boxes(one: Record | None, one_set: Dataset, other: Record, other_set: Dataset) -> bool:
-    """Whether every box of either record is also in the other, apart from ignored ones, which converters drop."""
-    if one is None:
-        return not len(other.boxes)
-    same = np.abs(one.boxes[:, None] - other.boxes[None]).max(axis=2, initial=0) <= SAME_BOX
-    if not _is_numbered(one_set) and not _is_numbered(other_set):
-        names = [one_set.classes[label] for label in one.labels]
-        other_names = [other_set.classes[label] for label in other.labels]
-        same &= np.array(names, str)[:, None] == np.array(other_names, str)[None]
-    return bool((same.any(axis=1) | one.ignore).all() and (same.any(axis=0) | other.ignore).all())
+def _owner_of(split_path: Path, roots: list[Path]) -> Path:
+    """The set that a given split is read with: the one that holds it, or else the first."""
+    holders = [root for root in roots if is_inside(os.path.abspath(split_path), os.path.abspath(root))]
+    return next(iter(holders or [root for root in roots if os.path.exists(root / split_path)]), roots[0])

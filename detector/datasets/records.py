@@ -1,4 +1,4 @@
-"""What every label format is read into, and what a model answers with."""
+"""The types that labels are read into, whatever their format, and that a model's detections come in."""
 
 from __future__ import annotations
 
@@ -30,12 +30,13 @@ class Records:
     ids: np.ndarray  # [I] int or str
     sizes: np.ndarray  # [I, 2] width, height
     starts: np.ndarray  # [I + 1]: image i owns rows starts[i]:starts[i + 1] of the arrays below
-    boxes: np.ndarray
-    labels: np.ndarray
-    ignore: np.ndarray
+    boxes: np.ndarray  # [N, 4] float32 xyxy, in pixels
+    labels: np.ndarray  # [N] int64
+    ignore: np.ndarray  # [N] bool
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Records:
+        """Gather single records into arrays."""
         rows = list(records)
         return cls(
             np.array([str(r.path) for r in rows]),
@@ -60,6 +61,7 @@ class Records:
         return map(self.__getitem__, range(len(self)))
 
     def take(self, indices: Iterable[int]) -> Records:
+        """Return the records at these positions, in that order."""
         chosen = np.fromiter(indices, np.int64)
         counts = np.diff(self.starts)[chosen]
         starts = np.concatenate([[0], counts.cumsum()])
@@ -70,6 +72,8 @@ class Records:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set as it was read: its class names, and the records of each split, such as "train" and "val"."""
+
     classes: tuple[str, ...]
     splits: dict[str, Records]
     category_ids: dict[str, int] = field(default_factory=dict)  # COCO's own id for each class, where it has one
@@ -89,4 +93,5 @@ class Detections:
 
     @property
     def names(self) -> list[str]:
+        """The class name of each detection."""
         return [self.classes[label] for label in self.labels]

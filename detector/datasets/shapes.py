@@ -10,7 +10,13 @@ CLASSES = ("circle", "square", "triangle")
 
 
 def write_shapes(root: Path, splits: Mapping[str, int], side: int = 256) -> None:
-    """Write a YOLO data set with so many pictures in each split. A shape's colour says nothing of its class."""
+    """Write a YOLO data set. A shape's colour says nothing of its class.
+
+    Args:
+        root: the folder to write into.
+        splits: the number of pictures in each split.
+        side: the pictures' width and height, in pixels.
+    """
     for split, count in splits.items():
         for kind in ("images", "labels"):
             (root / kind / split).mkdir(parents=True, exist_ok=True)
@@ -23,7 +29,7 @@ def write_shapes(root: Path, splits: Mapping[str, int], side: int = 256) -> None
 
 
 def _scene(rng: random.Random, side: int) -> tuple[Image.Image, str]:
-    """One to four shapes, each in a quarter of its own, on a dark blur."""
+    """Draw one to four shapes, each in its own quarter of a dark picture. Also return their YOLO rows."""
     blur = Image.frombytes("RGB", (4, 4), bytes(rng.randrange(90) for _ in range(48)))
     picture, half, rows = blur.resize((side, side), Image.Resampling.BICUBIC), side // 2, ""
     pen = ImageDraw.Draw(picture)

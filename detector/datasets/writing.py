@@ -13,11 +13,20 @@ import numpy as np
 
 from detector.console import say
 from detector.datasets.formats import all_formats
+from detector.datasets.formats.base import LabelWriter
 from detector.datasets.layout.names import folded
 from detector.datasets.records import Dataset, Record
 from detector.errors import UserError, nearest
 
 MAX_STEM_BYTES = 200  # file systems allow 255, and a number and a suffix may follow
+
+
+def check_writable(format_name: str) -> type[LabelWriter]:
+    """Return a format's writer, and refuse a format that has none."""
+    writers = {name: format_.writer for name, format_ in all_formats().items() if format_.writer}
+    if format_name not in writers:
+        raise UserError(f"labels cannot be {format_name}. {nearest(format_name, writers)}")
+    return writers[format_name]
 
 
 class DatasetWriter:
@@ -32,10 +41,7 @@ class DatasetWriter:
     """
 
     def __init__(self, format_name: str, folder: Path, classes: Sequence[str]) -> None:
-        writers = {name: format_.writer for name, format_ in all_formats().items() if format_.writer}
-        if format_name not in writers:
-            raise UserError(f"Labels cannot be written as {format_name}. {nearest(format_name, writers)}")
-        self._labels = writers[format_name](folder.absolute(), tuple(classes))
+        self._labels = check_writable(format_name)(folder.absolute(), tuple(classes))
         self._stem_uses = Counter({"classes": 1})  # YOLO's classes.txt lies among the label files
         self._splits: dict[str, None] = {}
         self._lost_boxes = 0

@@ -230,7 +230,7 @@ def test_only_skips_splits_but_keeps_the_classes(tmp_path):
     ("files", "message"),
     [
         ({"a.jpg": None}, "holds no labels"),
-        ({"set.zip": b"PK"}, r"Unpack .*set\.zip"),
+        ({"set.tar": b""}, r"Unpack .*set\.tar"),
         ({"a.jpg": None, "README.txt": "a" * 99, "marks.jsonl": '{"picture": "a.jpg"}'}, r"marks\.jsonl is not in a"),
         ({"a.jpg": None, "a.json": [{"image": "a.jpg", "annotations": [{"coordinates": {}}]}]}, r"a\.json is not in a"),
         ({"a.xml": xml()}, r"no VOC labels for its images \(0\)"),

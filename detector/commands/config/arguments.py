@@ -67,6 +67,8 @@ def as_override(argument: str) -> str:
         return argument
     if key in NAME_LIST_KEYS and _is_list(value):
         return f"{prefixed_key}=[{','.join(_in_quotes(literal(name)) for name in _items(value))}]"
+    if key == "data.rename" and not re.fullmatch(r"[\w {}:,-]*", value, re.ASCII):  # a dict's keys cannot be quoted
+        return f"{prefixed_key}={_in_quotes(literal(value))}"
     if key in PATH_LIST_KEYS and _is_list(value) and not os.path.lexists(value):
         return f"{prefixed_key}=[{','.join(map(quoted_path, _items(value)))}]"
     if key in PATH_KEYS or (key == "model.pretrained" and os.path.isfile(os.path.expanduser(value))):

@@ -54,7 +54,6 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id | None = None
     bbox: Any = None
     iscrowd: Any = 0
-    ignore: Any = 0
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     attributes: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -83,7 +82,8 @@ def is_coco(path: str) -> bool:
         return False
     if re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"', head):
         return True
-    return b'"shapes"' not in head and bool(re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name))
+    is_labelme = b'"shapes"' in head
+    return not is_labelme and bool(re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name))
 
 
 def opens(path: str) -> bool:
@@ -126,7 +126,8 @@ def _read_file(path: str, problems: Problems) -> SetFile:
             raise UserError(f"{path} uses category_id {category} for {labels.image}, but does not list it. Add it.")
         used.add(category)
         labels.file = path
-        labels.add(categories.get(category, ""), corners, flag(annotation.iscrowd) or flag(annotation.ignore))
+        # An `ignore` key has no effect, because pycocotools overwrites it with `iscrowd`.
+        labels.add(categories.get(category, ""), corners, flag(annotation.iscrowd))
     classes: dict[str, int | str | None] = {}
     ids = categories.keys() - (_project_categories(document.categories or []) - used)
     for id_ in sorted(ids, key=lambda id_: (isinstance(id_, str), id_)):

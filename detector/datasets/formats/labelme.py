@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from detector.datasets.labels import (
     ImageLabels,
     Labelling,
     Point,
+    Shape,
     class_name,
     declared_size,
     extent,
@@ -85,8 +85,8 @@ def _read_file(image: str, path: str, problems: Problems) -> ImageLabels | None:
         problems.add("Image skipped: its JSON is damaged, not UTF-8 or not LabelMe's", path)
         return None
     labels = ImageLabels(image, path, declared_size(document.image_width, document.image_height))
-    parts_by_object: dict[tuple, list[Point]] = defaultdict(list)
-    for at, shape in enumerate(document.shapes):
+    shapes = []
+    for shape in document.shapes:
         name = "" if shape.label is None else class_name(shape.label)
         if name in NOT_CLASSES:
             continue
@@ -96,12 +96,10 @@ def _read_file(image: str, path: str, problems: Problems) -> ImageLabels | None:
             problems.add("Box skipped: it lacks a label or its points", path)
             labels.add_unreadable()
         else:
-            # Polygons of one label and group are the visible parts of one object.
-            is_part = shape.group_id is not None and shape.shape_type in (None, "polygon")
-            key = ("group", shape.group_id) if is_part else ("shape", at)
-            parts_by_object[name, _is_difficult(shape), key] += [corners[:2], corners[2:]]
-    for (name, difficult, _), points in parts_by_object.items():
-        labels.add(name, extent(points), difficult)
+            # A rectangle's group ties it to keypoints or to a track, and not to other parts of its object.
+            group = shape.group_id if shape.shape_type in (None, "polygon") else None
+            shapes.append(Shape(name, corners, _is_difficult(shape), group))
+    labels.add_shapes(shapes)
     return labels
 
 

@@ -35,7 +35,9 @@ class SetFile:
     other_paths: list[str | None] = field(default_factory=list)
 
 
-def read_set_files(request: Request, title: str, found: list[str], parse: Callable[[str], SetFile]) -> Labelling:
+def read_set_files(
+    request: Request, title: str, found: list[str], parse: Callable[[str], SetFile], *, lists_every_image: bool = True
+) -> Labelling:
     """Read label files, find their images and sort those into splits.
 
     Args:
@@ -43,6 +45,7 @@ def read_set_files(request: Request, title: str, found: list[str], parse: Callab
         title: the format's name, for messages.
         found: the files of this format in the set's tree.
         parse: reads one file.
+        lists_every_image: false for a format that has no entry for an image without objects.
     """
     given = {split: _given_files(split, path, found, title) for split, path in request.given.items()}
     paths = _files_by_split(request, found, given) | given
@@ -54,6 +57,8 @@ def read_set_files(request: Request, title: str, found: list[str], parse: Callab
     labels = {split: _merged(split, [files[path] for path in paths[split]]) for split in order}
     for split, images in _sorted_into_splits(labels.pop(UNSPLIT, {}), request).items():
         labels.setdefault(split, images)
+    if not lists_every_image and request.source.unlabelled == "background":
+        _add_unlisted(labels, request)
     members = with_given(
         {split: list(labels[split]) for split in labels if split not in given},
         {split: list(labels[split]) for split in given},
@@ -147,6 +152,17 @@ def _sorted_into_splits(unsplit: LabelsByImage, request: Request) -> dict[str, L
         if labels.split:
             groups.setdefault(labels.split, []).append(image)
     return {split: {image: unsplit[image] for image in images} for split, images in groups.items()}
+
+
+def _add_unlisted(labels: dict[str, LabelsByImage], request: Request) -> None:
+    """Add each image that no file mentions to the first split that has images in its folder."""
+    split_of_folder: dict[str, str] = {}
+    for split, images in labels.items():
+        for folder in set(map(folder_of, images)):
+            split_of_folder.setdefault(folder, split)
+    for image in request.tree.images:
+        if folder_of(image) in split_of_folder and not any(image in images for images in labels.values()):
+            labels[split_of_folder[folder_of(image)]][image] = ImageLabels(image)
 
 
 def _classes(files: Iterable[SetFile]) -> tuple[list[str], dict[str, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from detector.datasets.layout.archives import is_zip, unpacked_root
 from detector.datasets.layout.files import stem_of
 from detector.datasets.layout.members import PathsBySplit, include_split
 from detector.datasets.layout.names import CONTENT_WORDS, SPLIT_ORDER
@@ -56,7 +57,7 @@ class Request:
     def no_labels(self, title: str) -> UserError:
         """The error for a set in which no label file of the format called `title` belongs to an image."""
         root, count = self.tree.root, len(self.tree.images)
-        archives = self.tree.files(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
+        archives = self.tree.files(".tar", ".gz", ".tgz", ".rar", ".7z")
         advice = f"Unpack {archives[0]} first." if archives else "Give the folder that holds both images and labels."
         return UserError(f"{root} holds no {title + ' ' if title else ''}labels for its images ({count:,}). {advice}")
 
@@ -74,7 +75,7 @@ def open_set(source: DataSource, root: Path | None, only: Collection[str] | None
         raise UserError("Say where the data set is, with data.root=FOLDER.")
     if root and not os.path.exists(root):
         raise UserError(f"data.root={root} does not exist.")
-    folder = os.path.abspath(root or ".")
+    folder = _unzipped(os.path.abspath(root or "."))
     root_file = None if os.path.isdir(folder) else folder
     if root_file:
         folder = _set_folder_of(root_file)
@@ -95,8 +96,12 @@ def _find_given(split: str, written: Path, root: str | None) -> str:
     """A split's path is relative to the root or, failing that, to the current folder."""
     for path in (os.path.join(root or "", written), written):
         if os.path.exists(path):
-            return os.path.abspath(path)
+            return _unzipped(os.path.abspath(path))
     raise UserError(f"data.{split}={written} does not exist{f', here or in {root}' if root else ''}.")
+
+
+def _unzipped(path: str) -> str:
+    return unpacked_root(path) if is_zip(path) else path
 
 
 def _set_folder_of(path: str) -> str:

@@ -67,6 +67,10 @@ class Tree:
         self._tops.append(folder)
         self.include(folder)
 
+    def is_under_root(self, path: str) -> bool:
+        """Whether a path lies in the root, or in a folder that was included as one."""
+        return any(is_inside(path, top) for top in self._tops)
+
     def split_of(self, folder: str) -> str | None:
         """The split that a folder belongs to, going by its path below the root.
 

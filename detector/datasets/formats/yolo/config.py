@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from detector.datasets.labels import class_name, number
-from detector.datasets.layout.files import MAX_CONFIG_BYTES, folder_of, head_of, is_inside, name_of, read_text, stem_of
+from detector.datasets.layout.files import MAX_CONFIG_BYTES, folder_of, head_of, name_of, read_text, stem_of
 from detector.datasets.layout.matching import path_endings
 from detector.datasets.layout.members import PathsBySplit, include_split
 from detector.datasets.layout.names import SPLITS, is_split_folder
@@ -53,7 +53,7 @@ def find_config(request: Request) -> Config | None:
     tree, source = request.tree, request.source
     if request.root_file:
         return read_config(request.root_file)
-    files = [file for file in tree.files(*CONFIG_SUFFIXES) if is_inside(file, tree.root) and is_config(file)]
+    files = [file for file in tree.files(*CONFIG_SUFFIXES) if tree.is_under_root(file) and is_config(file)]
     least_depth = min((file.count(os.sep) for file in files), default=0)
     files = [file for file in files if file.count(os.sep) == least_depth]
     files = [file for file in files if stem_of(file) in ("data", "dataset")] or files
