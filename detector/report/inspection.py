@@ -17,6 +17,7 @@ ANCHORS = 9
 
 
 def split_table(dataset: Dataset, input_size: tuple[int, int]) -> Table:
+    """Count each split's images and boxes. `input_size` is the network's height and width, in pixels."""
     caption = (
         f"Ignored: difficult or crowd. Too small: a side under {TOO_SMALL} px "
         f"at an input of {input_size[0]}x{input_size[1]}; a larger size= helps."
@@ -32,6 +33,7 @@ def split_table(dataset: Dataset, input_size: tuple[int, int]) -> Table:
 
 
 def class_table(dataset: Dataset) -> Table:
+    """Count each class's boxes in each split."""
     table = _table("boxes of class", *dataset.splits)
     counts = np.array(
         [np.bincount(records.labels, minlength=len(dataset.classes)) for records in dataset.splits.values()]
@@ -42,7 +44,7 @@ def class_table(dataset: Dataset) -> Table:
 
 
 def anchor_fit(records: Records, input_size: tuple[int, int]) -> str:
-    """How well anchors that are fitted to these boxes cover them."""
+    """Fit anchors to the boxes at an input height and width, and say how well they cover them."""
     if not len(shapes := input_shapes(records, input_size)):
         return "There are no boxes to fit anchors to."
     anchors = fit_anchors(shapes, ANCHORS)
@@ -54,18 +56,19 @@ def anchor_fit(records: Records, input_size: tuple[int, int]) -> str:
 
 
 def note_overlaps(dataset: Dataset, problems: Problems) -> None:
-    """Add byte-identical images, which flatter the scores when splits share them, and classes that never train."""
+    """Record byte-identical images, and classes that have boxes only outside the training split."""
     splits = {name: records.paths.tolist() for name, records in dataset.splits.items()}
     if "train" in splits:
         splits.pop("trainval", None)  # it repeats train and val on purpose
-    homes: dict[str, list[str]] = {}
+    splits_of_image: dict[str, list[str]] = {}
     for name, paths in splits.items():
         for path in paths:
-            homes.setdefault(path, []).append(name)
-    groups = identical_files(homes)
+            splits_of_image.setdefault(path, []).append(name)
+    groups = identical_files(splits_of_image)
     grouped = {path for group in groups for path in group}
-    for group in groups + [[path] for path, names in homes.items() if len(names) > 1 and path not in grouped]:
-        names = list(dict.fromkeys(name for path in group for name in homes[path]))
+    in_several_splits = [[path] for path, names in splits_of_image.items() if len(names) > 1 and path not in grouped]
+    for group in groups + in_several_splits:
+        names = list(dict.fromkeys(name for path in group for name in splits_of_image[path]))
         what = f"shared between {' and '.join(names)}" if len(names) > 1 else f"within {names[0]}"
         problems.add(f"Identical images {what}", group[0], " ".join(f"= {problems.short(p)}" for p in group[1:]))
     if training := dataset.splits.get("train") or dataset.splits.get("trainval"):

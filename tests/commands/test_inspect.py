@@ -1,12 +1,15 @@
 import json
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from detector.commands.main import main
-from tests.datasets.sets import BOX, picture, voc_files, write, xml
+from detector.datasets.reading import read_dataset
+from detector.datasets.source import DataSource
+from tests.datasets.sets import BOX, CAT, boxes_of, picture, stems_of, voc_files, write, xml
 
 FILES = voc_files(["train/a", "train/b", "val/c"]) | {
     "train/b.jpg": picture(shade=200),
@@ -44,6 +47,30 @@ def test_earlier_results_are_not_read_as_labels(root):
     assert (root / "first/annotations/train.json").read_text() == (root / "second/annotations/train.json").read_text()
 
 
+@pytest.mark.parametrize("labels", [None, "yolo", "coco", "labelme"])
+def test_a_conversion_inside_the_set_is_read_where_it_lies_even_after_a_move(root, tmp_path, labels):
+    expected = boxes_of(read_dataset(DataSource(root)))
+    main(["inspect", f"data.root={root}", f"out={root / 'converted'}", f"labels={labels or 'null'}", "pictures=0"])
+    moved = root.rename(tmp_path / "moved")
+    for source in (DataSource(moved / "converted"), DataSource(moved, format=labels or "coco"), DataSource(moved)):
+        dataset = read_dataset(source)
+        assert (boxes_of(dataset), stems_of(dataset)) == (expected, {"train": "ab", "val": "c"})
+
+
+def test_the_printed_renaming_mends_the_names_of_joined_sets(tmp_path, capsys):
+    names = {"a": "vélo tout-terrain", "b": "vélo tout-terrain", "c": "Velo tout terrain", "d": "cats"}
+    old = write(tmp_path / "old, 1", voc_files(names) | {f"{s}.xml": xml([(n, *BOX)]) for s, n in names.items()})
+    new = write(tmp_path / "nëw", voc_files("ef"))
+    arguments = ["inspect", f"data.root=['{old}',{new}]", "pictures=0", "labels=voc"]
+    main([*arguments, f"out={tmp_path / 'first'}"])
+    [renaming] = shlex.split(re.search(r"'\+data.rename=.*}'", capsys.readouterr().out)[0])
+    main([*arguments, renaming, "data.classes=[cat,vélo tout-terrain]", f"out={tmp_path / 'second'}"])
+    assert "probably one class" not in capsys.readouterr().out
+    bicycle = [("vélo tout-terrain", *BOX)]
+    expected = dict.fromkeys("abc", bicycle) | dict.fromkeys("def", CAT)
+    assert boxes_of(read_dataset(DataSource(tmp_path / "second"))) == expected
+
+
 def test_the_tables_need_no_heavy_library(root, tmp_path):
     script = (
         "import sys; from detector.commands.main import main; main(sys.argv[1:]);"
@@ -56,7 +83,15 @@ def test_the_tables_need_no_heavy_library(root, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "data.root=FOLDER"), (["data.root=gone"], "does not exist"), (["data.root=."], "inside the data set")],
+    [
+        ([], "data.root=FOLDER"),
+        (["data.root=gone"], "does not exist"),
+        (["data.root=~nobody-here"], "~nobody-here"),
+        (["data.root=train", "data.val=~nobody-here"], "~nobody-here"),
+        (["data.root=."], "inside the data set"),
+        (["data.root=train", "data.format=cocoa"], "Did you mean coco"),
+        (["data.root=train", "labels=csv"], "labels cannot be csv"),
+    ],
 )
 def test_mistakes_end_in_a_message_and_write_nothing(root, monkeypatch, arguments, message):
     monkeypatch.chdir(root)
