@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from detector import UserError, train
 from detector.commands.augmentation import pipelines
 from detector.commands.config import CONF, compose, instantiated, typed
+from detector.commands.config.arguments import split_arguments
 from detector.commands.main import COMMANDS, main
 from detector.loss import LossConfig
 from detector.model.architectures import ModelConfig
@@ -36,12 +37,13 @@ def test_every_config_composes_and_is_valid(choice):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs_use_only_keys_that_exist(page):
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    pattern = rf"^(?:\S*detector |\S*python scripts/)({'|'.join(COMMANDS)})(?:\.py)? (.*)$"
+    pattern = rf"^(?:[^\s`]*detector |[^\s`]*python scripts/)({'|'.join(COMMANDS)})(?:\.py)? (.*)$"
     for command, line in re.findall(pattern, text, re.MULTILINE):
         words = shlex.split(line, comments=True)
         if "-m" in words:  # one job of the sweep
             words = [word.split(",")[0] for word in words if word != "-m" and "(" not in word]
-        compose(command, [word for word in words if word != "--help" and "=my_experiment" not in word])
+        _, overrides = split_arguments(words)
+        compose(command, [word for word in overrides if "=my_experiment" not in word])
     configs = [compose(command, []) for command in COMMANDS]
     for key in re.findall(r"`((?:data|model|loss|optim|augment|assigner)\.[a-z_.0-9]+)[=`]", text):
         if not re.search(r"\.(yaml|onnx|xml|bin|weights|cfg|names|py)$", key):

@@ -95,6 +95,7 @@ def test_a_users_own_config_is_the_starting_point(own_conf, tmp_path, monkeypatc
         ("train augment.crop.trials=5", "write +augment.crop.trials="),
         ("train --batch-size 8", "Write batch_size=VALUE"),
         ("train --imgsz 8", "Did you mean size?"),
+        ("train epochs = 3", "no spaces around"),
         ("train zzzz=1", "--help` lists the keys"),
         ("train seed=1,2", "adding -m"),
         ("train -m seed=1,2 +epoch=5", "Did you mean epochs?"),
@@ -151,7 +152,7 @@ def test_no_built_in_config_has_a_key_that_nothing_reads(file):
 
 
 def test_every_synonym_points_to_a_key():
-    assert SYNONYMS.keys() - {"every"} <= {key for command in COMMANDS for key in all_keys(default_config(command))}
+    assert SYNONYMS.keys() <= {key for command in COMMANDS for key in all_keys(default_config(command))}
 
 
 @pytest.mark.parametrize("name", ["${x}", "a${b", "[a,b]", "größe=1", "it's"])
@@ -189,7 +190,7 @@ def test_a_target_may_lie_in_the_working_folder(tmp_path, monkeypatch):
         ("detector train +exp", ["+experiment="]),
         ("detector evaluate +experiment=voc_q", ["+experiment=voc_quick"]),
         ("python scripts/inspect_data.py data.ro", ["data.root="]),
-        ("detector predict pictures=f", ["pictures=false"]),
+        ("detector train model.spp=t", ["model.spp=true"]),
         ("detector predict source=ph", ["source=photos/"]),
         ("detector predict nonsense=1 sou", []),
     ],

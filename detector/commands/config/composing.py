@@ -82,6 +82,9 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     Raises:
         UserError: If an argument cannot be read, a key would be ignored, or a `${...}` cannot be resolved.
     """
+    flags, _ = split_arguments(arguments)
+    if flags.cfg or flags.info or flags.help or flags.hydra_help or flags.version or flags.shell_completion:
+        raise UserError("Flags that only print something, such as --cfg and --help, are for the command line.")
     cfg = compose_with_hydra_node(Request.parse(command, arguments))
     hydra_node = cfg.hydra
     if "${hydra:" in str(cfg):
@@ -190,6 +193,8 @@ def _check_form(command: str, argument: str) -> None:
         key, defaults = key.lstrip("-").replace("-", "_"), default_config(command)
         advice = f"Write {key}=VALUE." if key in defaults else unknown_key_message(command, key, defaults)
         raise UserError(f"There is no flag {argument}, since settings are written key=value. {advice}")
+    if not key:
+        raise UserError(f"Cannot read {argument!r}. Arguments are written key=value, with no spaces around the =.")
     if key == "hydra.run.dir":
         raise UserError("hydra.run.dir is not read. Name the folder for the results with out=.")
     if key == "data" and os.path.exists(argument.partition("=")[2]):
@@ -203,7 +208,9 @@ def explained(command: str) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         if str(error).startswith("Config group override"):
-            raise UserError("model=, assigner= and logger= take a name. For no loggers, write logger=[].") from error
+            raise UserError(
+                "A config group takes a name, as in model=resnet50. For no loggers, write logger=[]."
+            ) from error
         if type(error) is ValueError:  # not one of Hydra's
             raise
         raise UserError(_explanation(command, error)) from error
@@ -216,7 +223,7 @@ def _explanation(command: str, error: Exception) -> str:
         return f"Cannot read {error.override}. Write key=value, with unusual values in quotes: \"key='a=b'\"."
     if isinstance(error.__cause__, GrammarParseError):
         return f"A ${{...}} cannot be read: {first_line(error.__cause__)}. {ESCAPING}"
-    if unknown := re.match(r"Could not (?:override|delete from config\.) '(.+?)'", str(error)):
+    if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         key, defaults = unknown[1], default_config(command)
         if key == "experiment" or (command == "train" and (CONF / key).is_dir()):
             return f"Write +{key}=..., with a plus sign."
@@ -229,8 +236,8 @@ def _explanation(command: str, error: Exception) -> str:
 
 
 def _missing_file(command: str, error: MissingConfigException) -> str:
-    group, _, name = str(error.missing_cfg_file).partition("/")
-    if not name:
+    group, in_group, name = str(error.missing_cfg_file).partition("/")
+    if not in_group:
         return f"There is no config file {group}.yaml. Name the folder that holds it with --config-dir."
     if group == "data":
         return f"Name the data set with data.root={name}."

@@ -6,21 +6,17 @@ command line of the whole sweep.
 
 import json
 import os
-import re
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf
-from rich.box import SIMPLE
-from rich.table import Table
 
 from detector.commands import runs
 from detector.commands.config.arguments import PATH_KEYS, key_of, quoted_path
@@ -32,10 +28,10 @@ from detector.commands.config.composing import (
     explained,
     running_hydra,
 )
-from detector.console import console, say, warn
+from detector.commands.sweep.ranking import Trial, report_sweep
+from detector.console import say, warn
 from detector.errors import UserError
 from detector.files import RUNS, new_folder, write_json
-from detector.report.spreadsheet import write_csv
 
 OVERRIDES = "overrides.json"  # in each job's folder
 HYDRA_FOLDER = ".hydra"  # in the sweep's folder
@@ -65,10 +61,11 @@ def sweep(arguments: Sequence[str]) -> None:
         with running_hydra(request.folders) as app, explained("train"):
             app.multirun(request.config_name, partial(job, swept=swept), overrides)
     finally:
-        rows = _ranking(out)
-    if failed := [row for row in rows if row["map"] is None]:
+        trials = [_trial(file.parent) for file in sorted(out.glob(f"job-*/{OVERRIDES}"))]
+        report_sweep(out, trials)
+    if failed := [trial for trial in trials if trial.map is None]:
         raise UserError(
-            f"{len(failed)} of {len(rows)} jobs did not finish. The same command with out={out} tries them again."
+            f"{len(failed)} of {len(trials)} jobs did not finish. The same command with out={out} tries them again."
         )
 
 
@@ -120,7 +117,7 @@ def job(cfg: DictConfig, swept: Collection[str] = ()) -> float:
     check_keys("train", cfg)
     check_values(cfg)
     cfg = runs.with_absolute_paths(cfg)
-    settings = {key_of(word): word.partition("=")[2] for word in HydraConfig.get().overrides.task}
+    settings = {key_of(word): word.partition("=")[2].strip("'") for word in HydraConfig.get().overrides.task}
     del settings["out"]
     folder = Path(cfg.out) / _job_name(cfg, {key: settings[key] for key in swept})
     description = " ".join(f"{key}={value}" for key, value in settings.items())
@@ -137,7 +134,16 @@ def job(cfg: DictConfig, swept: Collection[str] = ()) -> float:
             raise KeyboardInterrupt
         if status:
             warn(f"The job in {folder} failed with status {status}. The sweep continues.")
-    return _scores(folder)["map"] or 0.0
+    return _trial(folder).map or 0.0
+
+
+def _trial(folder: Path) -> Trial:
+    """Read a job's settings, and its scores if it has finished."""
+    settings = json.loads((folder / OVERRIDES).read_bytes())
+    if not (folder / runs.METRICS).exists():
+        return Trial(folder, settings)
+    metrics = json.loads((folder / runs.METRICS).read_bytes())
+    return Trial(folder, settings, metrics["map"], metrics["map_50"], metrics.get("intervals", {}).get("map"))
 
 
 def _job_name(cfg: DictConfig, swept: dict[str, str]) -> str:
@@ -156,32 +162,3 @@ def _is_in_fingerprint(cfg: DictConfig, key: str) -> bool:
     is_group = OmegaConf.is_dict(OmegaConf.select(cfg, key))
     OmegaConf.update(changed, f"{key}.changed" if is_group else key, "changed", merge=False, force_add=True)
     return runs.fingerprint(changed) != runs.fingerprint(cfg)
-
-
-def _scores(folder: Path) -> dict[str, float | None]:
-    metrics = json.loads((folder / runs.METRICS).read_bytes()) if (folder / runs.METRICS).exists() else {}
-    return {key: metrics.get(key) for key in ("map", "map_50")}
-
-
-def _ranking(out: Path) -> list[dict[str, Any]]:
-    """Write and print the table of the jobs in `out`, best first."""
-    jobs = {file.parent: json.loads(file.read_bytes()) for file in sorted(out.glob(f"job-*/{OVERRIDES}"))}
-    rows = [settings | _scores(folder) | {"folder": str(folder)} for folder, settings in jobs.items()]
-    rows.sort(key=lambda row: -1 if row["map"] is None else row["map"], reverse=True)
-    if not rows:
-        return rows
-    write_csv(out / "sweep.csv", [row | {"status": "unfinished" if row["map"] is None else "finished"} for row in rows])
-    swept = [key for key in {key: None for own in jobs.values() for key in own} if len({r.get(key) for r in rows}) > 1]
-    table = Table(
-        *swept, "mAP", "mAP50", "folder", box=SIMPLE, caption=f"Validation scores; also in {out / 'sweep.csv'}"
-    )
-    for row in rows:
-        scores = ("failed" if row[key] is None else f"{row[key]:.3f}" for key in ("map", "map_50"))
-        table.add_row(*(_short(row.get(key, "")) for key in swept), *scores, Path(row["folder"]).name)
-    console.print(table, soft_wrap=False)
-    return rows
-
-
-def _short(value: str) -> str:
-    """A search draws numbers with sixteen digits."""
-    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value
