@@ -1,37 +1,44 @@
-"""The lists of images that a run used, which `resume` and `evaluate` keep to.
+"""The record of the images that a run used, which `resume` and `evaluate` keep to.
 
-A run's `splits/` folder holds `train.txt` and `val.txt`, with one path a line. Beside them,
-`fingerprints.json` identifies each image by its content, so it is found again after the set was moved.
+A run's `splits/` folder holds `train.txt` and `val.txt`, with one path a line. Beside each, an `.npz` file holds the
+images' signatures. They find an image again after it was moved, and tell whether another image was trained on.
 """
 
-import json
 import os
 from collections import defaultdict
-from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
 
 from detector.console import say, warn
 from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
-from detector.datasets.splits.choosing import training_splits
+from detector.datasets.splits.choosing import joined
 from detector.datasets.splits.fingerprints import fingerprint
+from detector.datasets.splits.likeness import Overlap, find_overlap
+from detector.datasets.splits.migration import splits_of_first_release
+from detector.datasets.splits.names import shared_ending
+from detector.datasets.splits.signatures import Signatures
 from detector.errors import UserError
 from detector.files import atomic
 
-FOLDER, FINGERPRINTS = "splits", "fingerprints.json"
+FOLDER = "splits"
+
+
+class OtherImagesError(UserError):
+    """A data set lacks most of the images that a run used."""
 
 
 def record_splits(folder: Path, train: Records, val: Records) -> None:
     """Write the images of a run into `folder/splits/`. Each file is replaced atomically."""
-    lists = {"train": _absolute_paths(train), "val": _absolute_paths(val)}
-    fingerprints = {path: fingerprint(path) for paths in lists.values() for path in paths}
     (folder / FOLDER).mkdir(exist_ok=True)
-    with atomic(folder / FOLDER / FINGERPRINTS) as file:
-        file.write(json.dumps(fingerprints, indent=0).encode())
-    for name, paths in lists.items():
-        with atomic(folder / FOLDER / f"{name}.txt") as file:
-            file.write(os.fsencode("".join(f"{path}\n" for path in paths)))
+    for split, records in (("train", train), ("val", val)):
+        signatures = Signatures.of(records)
+        with atomic(folder / FOLDER / f"{split}.npz") as file:
+            np.savez_compressed(file, **vars(signatures))
+        with atomic(folder / FOLDER / f"{split}.txt") as file:
+            file.write(os.fsencode("".join(f"{path}\n" for path in signatures.paths.tolist())))
 
 
 def recorded_splits(folder: Path, dataset: Dataset, source: DataSource) -> tuple[Records, Records] | None:
@@ -41,52 +48,67 @@ def recorded_splits(folder: Path, dataset: Dataset, source: DataSource) -> tuple
     and those added since are not used.
 
     Returns:
-        None if the run has recorded no images.
+        None if the run has not chosen its images yet.
 
     Raises:
-        UserError: if `dataset` lacks most of the run's images.
+        OtherImagesError: if `dataset` lacks most of the run's images.
     """
-    if not (folder / FOLDER / "val.txt").is_file():
-        return training_splits(dataset, source) if any(folder.glob("*.ckpt")) else None
-    fingerprints = json.loads((folder / FOLDER / FINGERPRINTS).read_bytes())
-    found = []
-    for name in ("train", "val"):
-        paths = os.fsdecode((folder / FOLDER / f"{name}.txt").read_bytes()).splitlines()
-        records = _find(paths, fingerprints, dataset, name)
-        missing = f"The data set lacks {len(paths) - len(records):,} of the {len(paths):,} {name} images of {folder}"
-        if 2 * len(records) < len(paths):
-            raise UserError(f"{missing}. Set data.root= to where they are now, or start a new run with weights=.")
-        if len(records) < len(paths):
-            warn(f"{missing}. They are left out.")
-        found.append(records)
-    say(f"Keeping to the images that are listed in {folder / FOLDER}.")
-    return found[0], found[1]
+    if not (folder / FOLDER / "val.txt").is_file():  # it is written last, and before any checkpoint
+        return splits_of_first_release(folder, dataset, source) if any(folder.glob("*.ckpt")) else None
+    recorded = {split: _read_signatures(folder, split) for split in ("train", "val")}
+    known = {path for signatures in recorded.values() for path in signatures.paths.tolist()}
+    found = {split: _find(signatures, dataset, split, known) for split, signatures in recorded.items()}
+    lacking = {split: len(recorded[split]) - len(found[split]) for split in found}
+    counts = " and ".join(f"{lacking[split]:,} of the {len(recorded[split]):,} {split} images" for split in found)
+    if not all(found.values()) or sum(lacking.values()) > sum(map(len, found.values())):
+        raise OtherImagesError(
+            f"The data set lacks {counts} of the run in {folder}. "
+            "Set data.root= to where they are now, or start a new run from its model with weights=."
+        )
+    say(f"Keeping to the images that are listed in {folder / FOLDER}. Any that were added since are not used.")
+    if any(lacking.values()):
+        warn(f"{counts} of the run are no longer in the data set.")
+    return found["train"], found["val"]
 
 
-def _find(paths: list[str], fingerprints: dict[str, float], dataset: Dataset, split: str) -> Records:
-    """Look each recorded image up in the data set: by its path, or else by its content."""
-    places: dict[str, tuple[str, int]] = {}
+def overlap_with_training(folder: Path, records: Records) -> Overlap | None:
+    """Find out which of these images the run in `folder` has trained on. Return None if it has no record."""
+    if not (folder / FOLDER / "train.npz").is_file():
+        return None
+    return find_overlap(Signatures.of(records), _read_signatures(folder, "train"))
+
+
+def _read_signatures(folder: Path, split: str) -> Signatures:
+    path = folder / FOLDER / f"{split}.npz"
+    try:
+        with np.load(path) as arrays:
+            return Signatures(**arrays)
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise UserError(f"{path} is missing or damaged, so the run's images are unknown. Restore it.") from error
+
+
+def _find(recorded: Signatures, dataset: Dataset, split: str, known: set[str]) -> Records:
+    """Look each recorded image up in the data set: by its path, or else by its content.
+
+    Args:
+        split: the split to take an image's labels from, if several list it.
+        known: all the paths that the run recorded. None of them can be another image's new place.
+    """
+    places: dict[str, tuple[Records, int]] = {}
     for name in sorted(dataset.splits, key=lambda name: name != split):
-        for index, path in enumerate(_absolute_paths(dataset.splits[name])):
-            places.setdefault(path, (name, index))
-    found = {path: places.pop(path) for path in paths if path in places}
-    if len(found) < len(paths):
-        by_content = defaultdict(list)
-        for path in places.keys() - fingerprints.keys():
+        for index, path in enumerate(dataset.splits[name].paths.tolist()):
+            places.setdefault(os.path.abspath(path), (dataset.splits[name], index))
+    paths = recorded.paths.tolist()
+    by_content = defaultdict(list)
+    if not places.keys() >= set(paths):
+        for path in sorted(places.keys() - known):
             by_content[fingerprint(path)].append(path)
-        for path in paths:
-            if path not in found and (copies := by_content[fingerprints.get(path, -1)]):
-                copies.sort(key=lambda copy: (_shared_ending(copy, path), copy))
-                found[path] = places[copies.pop()]
-    records = Records.of(dataset.splits[found[path][0]][found[path][1]] for path in paths if path in found)
-    return records if len(set(records.ids.tolist())) == len(records) else replace(records, ids=records.paths)
 
-
-def _shared_ending(path: str, other: str) -> int:
-    """Count the parts that two paths have in common, from the file's name upwards."""
-    pairs = zip(reversed(Path(path).parts), reversed(Path(other).parts), strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-
-def _absolute_paths(records: Records) -> list[str]:
-    return [os.path.abspath(path) for path in records.paths.tolist()]
+    found = []
+    for path, content in zip(paths, recorded.fingerprints.tolist(), strict=True):
+        if path in places:
+            found.append(places[path])
+        elif copies := by_content[content]:
+            copies.remove(nearest := max(copies, key=lambda copy: shared_ending(copy, path)))
+            found.append(places[nearest])
+    return joined(records[index] for records, index in found)

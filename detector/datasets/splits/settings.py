@@ -1,0 +1,34 @@
+"""The data settings that a run has saved in its folder."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import yaml
+
+from detector.datasets.source import DataSource
+from detector.errors import UserError
+
+CONFIG = "config.yaml"
+PATH_KEYS = ("root", "train", "val", "test")
+
+
+def run_folder_of(model_file: Path) -> Path | None:
+    """Return the folder of the training run in which a model's file lies, or None if it lies elsewhere."""
+    folder = model_file.absolute().parent
+    return folder if (folder / "splits" / "val.npz").is_file() or saved_source(folder) else None
+
+
+def saved_source(folder: Path) -> DataSource | None:
+    """Return the `data.*` keys of the run in `folder`, or None if it holds no run's config.yaml."""
+    if not (path := folder / CONFIG).is_file():
+        return None
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is damaged. Restore it, or move the model out of this folder.") from error
+    if not isinstance(config, dict) or not isinstance(data := config.get("data"), dict) or "val_share" not in data:
+        return None  # another program's file
+    values = {field.name: data[field.name] for field in fields(DataSource) if data.get(field.name) is not None}
+    for key in values.keys() & PATH_KEYS:
+        values[key] = [Path(path) for path in values[key]] if isinstance(values[key], list) else Path(values[key])
+    return DataSource(**values)

@@ -1,0 +1,128 @@
+import random
+
+import numpy as np
+import pytest
+from PIL import ImageOps
+
+from detector.datasets.splits import likeness
+from detector.datasets.splits.names import siblings
+from detector.datasets.splits.signatures import Signatures
+from tests.datasets.splits.scenes import Photo, files, photo, split
+
+
+def parted(root, groups, **keys):
+    """Split groups of {stem: photo}, and return how many groups lie on both sides, and the fraction held out."""
+    train, val = split(root, files({stem: image for group in groups for stem, image in group.items()}), **keys)
+    assert len(train) + len(val) == sum(map(len, groups))
+    on_both_sides = sum(bool(group.keys() & train) and bool(group.keys() & val) for group in groups)
+    return on_both_sides, len(val) / (len(train) + len(val))
+
+
+def unrelated_names(photos):
+    rng = random.Random(str(photos[0].box))
+    return {"".join(rng.choices("abcdefgh", k=12)): image for image in photos}
+
+
+@pytest.mark.parametrize(
+    "altered",
+    [
+        lambda image: [image.exposed(0.6), image.exposed(1.4)],
+        lambda image: [image.mirrored(), image.turned()],
+        lambda image: [image.halved(), image.mirrored().exposed(0.8)],
+    ],
+    ids=["exposures", "flips and turns", "resized and mixed"],
+)
+def test_altered_copies_stay_together_under_any_name(tmp_path, altered):
+    groups = [unrelated_names([photo(n), *altered(photo(n))]) for n in range(50)]
+    on_both_sides, held = parted(tmp_path, groups, val_share=0.2)
+    assert on_both_sides == 0
+    assert 0.13 <= held <= 0.3
+
+
+@pytest.mark.parametrize("pattern", ["p{}_jpg.rf.{}abc", "p{}_aug{}", "aug_{1}_p{0}"])
+def test_copies_that_only_their_names_reveal_stay_together(tmp_path, pattern):
+    groups = [{pattern.format(n, copy): photo(3 * n + copy) for copy in range(3)} for n in range(30)]
+    assert parted(tmp_path, groups, val_share=0.2)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "related"),
+    [
+        (["train/a_jpg.rf.1f.jpg", "valid/a_jpg.rf.2e.jpg"], True),
+        (["a.jpg", "a - Copy.jpg"], True),
+        (["photos/a.jpg", "more/a_flip_rot90.png"], True),
+        (["train/0001.jpg", "val/0001.jpg"], False),
+        (["parrot.jpg", "par.jpg"], False),
+        (["trip (1).jpg", "trip (2).jpg"], False),
+    ],
+)
+def test_which_names_are_siblings(names, related):
+    assert bool(siblings(names)) == related
+
+
+@pytest.mark.parametrize("pattern", ["clip{}_{:04}", "v{}/{}"])
+@pytest.mark.parametrize("videos", [4, 12])
+def test_the_frames_of_a_video_stay_together(tmp_path, pattern, videos):
+    def stem(video, frame):
+        return pattern.format(video, 100 * video + frame)
+
+    groups = [{stem(v, f): photo(0, scene=v, at=(5 + 6 * f, 30)) for f in range(12)} for v in range(videos)]
+    source = {name: image for group in groups for name, image in group.items()}
+    train, val = split(tmp_path, files(source))
+    assert len(val) == 12
+    assert len({int(name.rpartition("_")[2]) // 100 for name in val}) == 1
+    assert len(train) == 12 * (videos - 1)
+
+
+def test_frames_that_are_named_as_such_need_not_look_alike(tmp_path):
+    groups = [{f"drive{v}_mp4-{f}_jpg.rf.0": photo(10 * v + f) for f in range(10)} for v in range(8)]
+    assert parted(tmp_path, groups) == (0, 1 / 8)
+
+
+def test_one_long_video_gives_up_stretches_of_frames(tmp_path):
+    frames = {f"frame_{n:03}": photo(0, scene=0, at=(n // 2, abs(70 - n % 140))) for n in range(200)}
+    _, val = split(tmp_path, files(frames))
+    held = np.isin(list(frames), val)
+    assert 13 <= len(val) <= 30
+    assert np.count_nonzero(np.diff(held)) <= 8  # frames drawn singly would make about 36 borders
+
+
+@pytest.mark.parametrize("side", [3, 20])
+@pytest.mark.parametrize("at", [None, (50, 40)], ids=["anywhere", "always in the middle"])
+def test_a_fixed_camera_does_not_become_one_group(tmp_path, side, at):
+    photos = {f"IMG_{n:04}": photo(n, scene=0, at=at, side=side).exposed(0.6 + n / 200) for n in range(150)}
+    assert 0.06 <= parted(tmp_path, [photos])[1] <= 0.15
+
+
+def test_a_fixed_camera_s_exposures_stay_together(tmp_path):
+    shots = [photo(n, scene=0) for n in range(60)]
+    groups = [unrelated_names([shot, shot.exposed(0.7), shot.exposed(1.2)]) for shot in shots]
+    on_both_sides, held = parted(tmp_path, groups)
+    assert on_both_sides == 0
+    assert 0.06 <= held <= 0.15
+
+
+def test_letterbox_bars_do_not_make_photos_alike(tmp_path, capsys):
+    def boxed(n):
+        return Photo(ImageOps.expand(photo(n, at=(50, 40)).exposed(1.8).image, (0, 40)), (50, 80, 70, 100))
+
+    split(tmp_path, files({f"{'train' if n < 40 else 'val'}/{n}": boxed(n) for n in range(60)}))
+    assert "near-copies" not in capsys.readouterr().out
+
+
+def test_the_only_video_of_a_class_is_trained_on(tmp_path):
+    photos = {f"v{v}_mp4-{f}": photo(10 * v + f)._replace(name=f"c{min(v, 4)}") for v in range(7) for f in range(5)}
+    _, val = split(tmp_path, files(photos), val_share=0.15)
+    assert {stem[:2] for stem in val} in ({"v4"}, {"v5"}, {"v6"})
+
+
+def test_the_number_of_comparisons_grows_with_the_images_not_with_their_pairs(monkeypatch):
+    """The worst case is a fixed camera, whose photos all resemble each other."""
+    count, rng, compared = 4000, np.random.default_rng(0), []
+    pixels = np.float32(1 / 8 + rng.normal(0, 0.002, (count, 8, 8)))
+    paths = np.array([f"{n}.jpg" for n in range(count)])
+    images = Signatures(paths, rng.random(count), rng.random((count, 2)), pixels, pixels)
+    similarities = likeness.similarities
+    monkeypatch.setattr(likeness, "similarities", lambda a, b: compared.append(len(a)) or similarities(a, b))
+    likeness.find_links(images)
+    assert count < sum(compared) / 2 < 50 * count
