@@ -1,19 +1,20 @@
-"""Score a model, or another program's detections, and explain the errors.
+"""Score a model, or another program's detections, explain the errors, and list the labels that look wrong.
 
-  detector evaluate weights=runs/first/best.ckpt data.root=my_photos split=test
-  detector evaluate weights=model.onnx data.root=my_photos
+  detector evaluate weights=runs/first
+  detector evaluate weights=model.onnx data.root=my_photos split=test
+  detector evaluate weights=runs/first split=train
   detector evaluate detections=results/ data.root=VOCdevkit split=test out=scores
 
-weights          a checkpoint, an exported model, or Darknet .weights
-detections       in place of weights: a COCO results file, or a folder of VOC comp4_det_* files
-data.root        a VOC, COCO or YOLO data set, as it lies on disk
+weights          a run's folder, a checkpoint, an exported model, or Darknet .weights
+detections       in place of weights: a COCO results file, a predictions.json, or a folder of VOC comp4_det_* files
+data.root        a data set, as it lies on disk; by default the one that the run was trained on
 split            train, val, trainval or test; by default test where the set has one, else val
-out              where metrics.json, report.html and the detections go
+out              where metrics.json, report.html, suspects.csv and the detections go
 size             the input size; by default the model's own
-conf             the lowest score that counts; the model's own threshold never applies here
-nms_iou          of two boxes of one class that overlap more, only the better is kept
+conf             the lowest score that counts towards AP; the model's own threshold does not limit it
+nms_iou          of two boxes of one class that overlap by more, only the better is kept
 max_det          the most boxes for an image
-trainer.devices  how many devices share the images; by default every GPU
+trainer.devices  how many devices divide the images among them; by default every GPU
 """
 
 from __future__ import annotations
@@ -22,105 +23,103 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from omegaconf import DictConfig
 
 from detector.commands.config import typed
 from detector.commands.loading import load_detector, loading_options
 from detector.commands.processes import Devices, start_processes
 from detector.console import console, say, warn
-from detector.datasets.reading import read_dataset
-from detector.datasets.records import Dataset, Detections, Records
 from detector.datasets.source import DataSource
-from detector.datasets.splits import labels_by_name, named_split
-from detector.errors import UserError, some
+from detector.datasets.splits.evaluating import ScoredSplit, completed_from_run, split_to_score
+from detector.datasets.splits.recording import overlap_with_training
+from detector.datasets.splits.settings import run_folder_of
+from detector.errors import UserError
 from detector.files import new_folder, write_json
 
 if TYPE_CHECKING:
-    from detector.metrics.scores import Scores
+    from detector.inference.scoring import Validation
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keys of conf/evaluate.yaml that are neither about the data nor about loading the model."""
+
     weights: Path | None
     detections: Path | None
     split: str | None
     out: Path | None
-    conf: float
-    nms_iou: float
+    conf: float | None
+    nms_iou: float | None
     max_det: int | None
 
 
 def run(cfg: DictConfig) -> None:
-    options, source = typed(Options, cfg), typed(DataSource, cfg.data, "data")
+    """Carry out `detector evaluate`."""
+    options = typed(Options, cfg)
     if (options.weights is None) == (options.detections is None):
         raise UserError(
             "Give one thing to score: a model with weights=, or another program's results with detections=."
         )
+    run_folder = run_folder_of(loading_options(cfg).file()) if options.weights else None
+    source = completed_from_run(typed(DataSource, cfg.data, "data"), run_folder)
     source.keep_clear_of(options.out)
-    dataset = read_dataset(source, [options.split] if options.split else None)
-    split = options.split or ("test" if "test" in dataset.splits else "val")
-    records = named_split(dataset, source, split)
-    if records.ignore.all():
-        raise UserError(f"The {split} split of {source.root} has no boxes to score against. Choose another split=.")
-    say(f"Scoring {len(records):,} {split} images.")
-
+    split = split_to_score(source, options.split, run_folder)
     if options.detections:
-        from detector.metrics.results import read_detections  # torchmetrics takes seconds to import
-        from detector.metrics.scores import score
-
-        detections = read_detections(options.detections, records, dataset)
-        out, scores = new_folder(options.out, "evaluate"), score(records, detections, dataset.classes)
-        _write(out, options.detections, split, dataset, records, detections, scores, {})
+        _score_file(options.detections, options.out, split)
     else:
-        _evaluate_model(cfg, options, split, dataset, records)
+        _score_model(cfg, options, split, run_folder)
 
 
-def _evaluate_model(cfg: DictConfig, options: Options, split: str, dataset: Dataset, records: Records) -> None:
+def _score_file(path: Path, out: Path | None, split: ScoredSplit) -> None:
+    # These import torch, which takes seconds. A mistake in the data should not have to wait for that.
+    from detector.inference.scoring import scored
+    from detector.metrics.results import read_detections
+
+    detections = read_detections(path, split.records, split.dataset)
+    out = new_folder(out, "evaluate")
+    _write(out, path, split, scored(split.records, [dict(enumerate(detections))], split.dataset.classes), {}, None)
+
+
+def _score_model(cfg: DictConfig, options: Options, split: ScoredSplit, run_folder: Path | None) -> None:
     from rich.progress import track
 
-    from detector.inference.scoring import detect, for_scoring, scored
+    from detector.inference.scoring import detect_classes, for_scoring, scored
 
-    settings, file = for_scoring(records, options.conf, options.nms_iou, options.max_det), loading_options(cfg).file()
+    records, classes = split.records, split.dataset.classes
+    settings = for_scoring(records, options.conf, options.nms_iou, options.max_det)
     devices = typed(Devices, cfg.trainer, "trainer")
     processes = start_processes(replace(devices, devices=1) if cfg.device else devices)
     out = processes.run_on_first(lambda: new_folder(options.out, "evaluate"))
     detector = load_detector(cfg, None if cfg.device else processes.device)
-    labels = labels_by_name(detector.classes, dataset.classes)
-    if unknown := [name for name in dataset.classes if name not in detector.classes]:
-        warn(f"The model has no class {some(unknown)}; such boxes count as missed.")
 
-    share = range(processes.rank, len(records), processes.count)
-    stream = detect(detector, records, share, settings)
-    shown = track(stream, "", len(share), console=console, transient=True, disable=not console.is_terminal)
-    shares = processes.gather({index: _relabelled(found, labels, dataset.classes) for index, found in shown})
+    shard = range(processes.rank, len(records), processes.count)
+    stream = detect_classes(detector, records, shard, settings, classes)
+    found = dict(track(stream, "", len(shard), console=console, transient=True, disable=not console.is_terminal))
+    shards = processes.gather(found)
     if processes.rank == 0:
+        result = scored(records, shards, classes, max(detector.spec.conf, options.conf or 0))
         used = {key: getattr(settings, key) for key in ("conf", "nms_iou", "max_det")} | {"size": detector.spec.size}
-        _write(out, file, split, dataset, *scored(records, shares, dataset.classes), used)
-
-
-def _relabelled(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:
-    known = labels[found.labels] >= 0
-    return Detections(found.boxes[known], found.scores[known], labels[found.labels[known]], classes)
+        _write(out, loading_options(cfg).file(), split, result, used, run_folder)
 
 
 def _write(
-    out: Path,
-    scored: Path,
-    split: str,
-    dataset: Dataset,
-    records: Records,
-    detections: list[Detections],
-    scores: Scores,
-    settings: dict[str, Any],
+    out: Path, subject: Path, split: ScoredSplit, result: Validation, settings: dict[str, Any], run_folder: Path | None
 ) -> None:
+    """Print the scores of `subject`, which is a model or a results file, and write every file."""
     from detector.metrics.results import write_detections
     from detector.model.checkpoint import training_history
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
+    records, detections, scores = result
     console.print(summary_table(scores), soft_wrap=False)
-    write_json(out / "metrics.json", scores.as_dict() | {"split": split, "images": len(records)} | settings, indent=1)
-    write_detections(out, split, records, detections, dataset)
-    write_report(out, f"{scored.name}: {split}", records, detections, dataset.classes, scores, training_history(scored))
-    say(f"Scores and detections are in {out}; {out / 'report.html'} shows the errors.")
+    facts: dict[str, Any] = {"split": split.name, "images": len(records)}
+    if overlap := overlap_with_training(run_folder, records) if run_folder else None:
+        facts |= {"trained_on": int(overlap.copies.sum()), "near_copies": int(overlap.near_copies.sum())}
+        if warning := overlap.describe(split.name):
+            warn(warning)
+    write_json(out / "metrics.json", scores.as_dict() | facts | settings, indent=1)
+    write_detections(out, split.name, records, detections, split.dataset)
+    title, history = f"{subject.name}: {split.name}", training_history(subject)
+    write_report(out, title, records, detections, split.dataset.classes, scores, history, overlap)
+    say(f"The results are in {out}. report.html shows the errors, and suspects.csv lists labels that look wrong.")

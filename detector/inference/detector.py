@@ -23,7 +23,9 @@ from detector.model.spec import height_and_width
 if TYPE_CHECKING:
     import torch
 
+    from detector.datasets.source import DataSource
     from detector.export.exporting import Exported, FormatName
+    from detector.metrics.scores import Scores
     from detector.model.network import Network
 
 Pictures = Picture | Iterable[Picture] | Source | int
@@ -39,6 +41,7 @@ class Detector:
 
     def __init__(self, loaded: Loaded) -> None:
         self.spec, self.runtime, self._network = loaded
+        self._file: Path | None = None  # `evaluate` looks beside it for the run that trained the model
 
     @classmethod
     def load(
@@ -71,7 +74,10 @@ class Detector:
         cfg, names = (Path(expanduser(file)) if file else None for file in (cfg, names))
         sides = (size[0], size[-1]) if isinstance(size, Sequence) else size
         place = None if device is None else str(device)
-        return cls(load(Loading(weights, cfg, names, sides, letterbox, tile, runtime, place, precision)))
+        options = Loading(weights, cfg, names, sides, letterbox, tile, runtime, place, precision)
+        detector = cls(load(options))
+        detector._file = options.file().absolute()
+        return detector
 
     @classmethod
     def from_network(cls, network: Network, dtype: torch.dtype) -> Detector:
@@ -164,6 +170,17 @@ class Detector:
 
             results = tracked(results, one_video=source is None)
         return results
+
+    def evaluate(self, data: str | PathLike[str] | DataSource | None = None, split: str | None = None) -> Scores:
+        """Score the model on labelled images as `detector evaluate` does, without writing any file.
+
+        Args:
+            data: a data set's folder, or a `DataSource`. None is the set that the model's run was trained on.
+            split: train, val, trainval or test. None is test where the set has one, or else val.
+        """
+        from detector.inference.scoring import evaluate
+
+        return evaluate(self, self._file, data, split)
 
     def export(
         self,

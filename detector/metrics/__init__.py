@@ -1,1 +1,1 @@
-"""Average precision, and why it is not higher."""
+"""Average precision by the rules of COCO and VOC, its uncertainty, and the errors behind it."""

@@ -7,80 +7,167 @@ from typing import Any
 
 import numpy as np
 
-from detector.datasets.formats.coco import image_ids
 from detector.datasets.records import Detections, Record, Records
-from detector.metrics.coco import STANDARD_CAP, CocoAP, detection_cap
 from detector.metrics.curves import best_confidence
+from detector.metrics.intervals import interval, resampled_ap
 from detector.metrics.matching import Matches, match
-from detector.metrics.voc import VocAP
+from detector.metrics.precision import (
+    AT_50,
+    AT_75,
+    STANDARD_CAP,
+    Outcomes,
+    coco_ap,
+    coco_outcomes,
+    detection_cap,
+    ranks_within_image,
+    voc_ap,
+)
+
+RARE_BELOW = 5  # boxes: the AP of a class with fewer is mostly luck
 
 
 @dataclass(frozen=True)
 class ClassScores:
+    """One class's figures. `Scores` explains them."""
+
     boxes: int  # difficult and crowd boxes are not counted
     ap: float
     ap_50: float
     ap_75: float
     voc07_ap: float
     voc_ap: float
+    precision: float
+    recall: float
+    f1: float
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Fractions from 0 to 1, averaged over the classes that have boxes."""
+    """The figures of metrics.json. They are fractions from 0 to 1, and a mean covers the classes that have boxes.
 
-    map: float  # COCO: IoU 0.5 to 0.95
+    Attributes:
+        map, map_50, map_75: COCO's mean AP over the IoU thresholds from 0.5 to 0.95, at 0.5, and at 0.75.
+        voc07_map, voc_map: VOC's mean AP by 11 points, and by the area under the curve.
+        common_map_50: `map_50` without the `rare_classes`. The report's verdict goes by it.
+        intervals: for each of the six means above, the two ends of its 95% interval over images.
+        precision, recall, f1: of all classes together, at IoU 0.5, for scores of at least `threshold`.
+        threshold: the model's own confidence threshold, or else `best_conf`.
+        best_conf: the confidence threshold with the best F1 on these images.
+        per_class: the figures of each class that has boxes.
+        rare_classes: the classes with too few boxes to judge. It is empty if they hold most of the boxes.
+        unscored_classes: the classes with no boxes.
+        coco_cap: COCO AP counted at most this many detections for each image and class.
+        hits_over_cap: how many correct detections that left out.
+    """
+
+    map: float
     map_50: float
     map_75: float
-    voc07_map: float  # VOC: 11 points
-    voc_map: float  # VOC: area
-    per_class: dict[str, ClassScores]  # the classes that have boxes
-    best_conf: float  # the confidence threshold with the best F1
-    coco_cap: int  # COCO AP counted at most this many detections for each image and class
-    hits_over_cap: int  # the correct detections that it left out
+    voc07_map: float
+    voc_map: float
+    common_map_50: float
+    intervals: dict[str, list[float]]
+    precision: float
+    recall: float
+    f1: float
+    threshold: float
+    best_conf: float
+    per_class: dict[str, ClassScores]
+    rare_classes: list[str]
+    unscored_classes: list[str]
+    coco_cap: int
+    hits_over_cap: int
 
     @property
     def cap_note(self) -> str:
-        """What a reader must know about COCO's cap on detections; empty where the standard one lost nothing."""
+        """A sentence on COCO's cap on detections, or "" where the standard cap lost nothing."""
         counted = f"COCO AP counts {self.coco_cap:,} detections for each image and class"
         if self.hits_over_cap:
             return f"{counted}, which left out {self.hits_over_cap:,} correct ones. VOC AP counts them all."
         return f"{counted}, not {STANDARD_CAP}, as the images are dense." if self.coco_cap > STANDARD_CAP else ""
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the figures as plain values, ready for JSON."""
         return asdict(self)
 
 
-def score(records: Sequence[Record] | Records, detections: Sequence[Detections], classes: Sequence[str]) -> Scores:
-    """Score one `Detections` for each record, labelled by index into `classes`. No other process takes part."""
-    matches = match(records, detections)
-    voc = VocAP(len(classes), sync_on_compute=False)
-    voc.update(matches)
-    cap = detection_cap(matches.truth, detections)
-    coco = CocoAP(len(classes), cap, sync_on_compute=False)
-    coco.update([], [])  # torchmetrics warns of a metric that was never updated
-    for image in np.argsort(image_ids(records)):  # COCO ranks equal scores by image id
-        coco.add(matches.truth[image], detections[image])
+def score(
+    records: Sequence[Record] | Records,
+    detections: Sequence[Detections],
+    classes: Sequence[str],
+    threshold: float | None = None,
+) -> Scores:
+    """Score detections against labels. It runs in this process alone, even within a distributed job.
 
-    # torchmetrics turns the figures of a single class into scalars.
-    figures = {key: values.reshape(-1).tolist() for key, values in (coco.compute() | voc.compute()).items()}
-    per_class = {
-        classes[label]: ClassScores(boxes, **{key: values[label] for key, values in figures.items()})
-        for label, boxes in enumerate(matches.box_counts(len(classes)).tolist())
-        if boxes
-    }
-    means = {key.replace("ap", "map"): fmean([getattr(c, key) for c in per_class.values()] or [0]) for key in figures}
+    Args:
+        records: the labelled images.
+        detections: what was found in each, down to a low confidence.
+        classes: the names that the labels of both index.
+        threshold: the confidence at which precision, recall and F1 are measured. By default, the best one.
+    """
+    matches = match(records, detections)
+    cap, boxes = detection_cap(matches), matches.box_counts(len(classes))
+    outcomes = coco_outcomes(matches, cap)
+    coco = coco_ap(matches, outcomes, len(classes))
+    points, area = voc_ap(matches, len(classes))
+    aps = np.column_stack([coco.mean(axis=1), coco[:, AT_50], coco[:, AT_75], points, area])
+
+    best_conf = best_confidence(matches)
+    threshold = best_conf if threshold is None else threshold
+    confident = matches.scores >= threshold
+    hits = np.bincount(matches.labels[matches.hit & confident], minlength=len(classes))
+    wrong = np.bincount(matches.labels[matches.wrong & confident], minlength=len(classes))
+    per_class = {}
+    for label in np.flatnonzero(boxes).tolist():
+        figures = [*aps[label].tolist(), *_precision_recall_f1(hits[label], wrong[label], boxes[label])]
+        per_class[classes[label]] = ClassScores(int(boxes[label]), *figures)
+
+    is_scored, is_rare = boxes > 0, (boxes > 0) & (boxes < RARE_BELOW)
+    if boxes[is_rare].sum() > boxes.sum() / 2:  # the few other classes could not speak for the set
+        is_rare[:] = False
+    names = ("map", "map_50", "map_75", "voc07_map", "voc_map")
+    means = {name: fmean(column[is_scored].tolist() or [0]) for name, column in zip(names, aps.T, strict=True)}
+    means["common_map_50"] = fmean(coco[is_scored & ~is_rare, AT_50].tolist() or [0])
+    precision, recall, f1 = _precision_recall_f1(hits.sum(), wrong.sum(), boxes.sum())
     return Scores(
         **means,
+        intervals=_intervals(means, matches, outcomes, is_rare),
+        precision=precision,
+        recall=recall,
+        f1=f1,
+        threshold=threshold,
+        best_conf=best_conf,
         per_class=per_class,
-        best_conf=best_confidence(matches),
+        rare_classes=[classes[label] for label in np.flatnonzero(is_rare).tolist()],
+        unscored_classes=[classes[label] for label in np.flatnonzero(~is_scored).tolist()],
         coco_cap=cap,
-        hits_over_cap=_hits_over_cap(matches, cap, len(classes)),
+        hits_over_cap=int(matches.hit[ranks_within_image(matches) >= cap].sum()),
     )
 
 
-def _hits_over_cap(matches: Matches, cap: int, num_classes: int) -> int:
-    keys = matches.images * num_classes + matches.labels
-    order = np.argsort(keys, kind="stable")
-    over = order[cap:][keys[order[cap:]] == keys[order[:-cap]]]  # `cap` better ones share their image and class
-    return int(matches.hit[over].sum())
+def _precision_recall_f1(hits: int, wrong: int, boxes: int) -> tuple[float, float, float]:
+    """Return the three figures from the counts of right and wrong detections, and of boxes to find."""
+    if not hits:
+        return 0.0, 0.0, 0.0
+    return float(hits / (hits + wrong)), float(hits / boxes), float(2 * hits / (hits + wrong + boxes))
+
+
+def _intervals(
+    means: dict[str, float], matches: Matches, coco: Outcomes, is_rare: np.ndarray
+) -> dict[str, list[float]]:
+    labelled_images = len(np.unique(matches.box_images[coco.wanted]))
+    if not labelled_images:
+        return {name: [0.0, 1.0] for name in means}
+    # VOC's outcomes ride along as one more threshold.
+    hits = np.vstack([coco.hits, matches.hit])
+    false_alarms = np.vstack([coco.false_alarms, ~(matches.hit | matches.excused)])
+    ap = resampled_ap(matches, Outcomes(hits, false_alarms, coco.wanted), len(is_rare))
+    resampled = {
+        "map": ap[..., :-1].mean(axis=2),
+        "map_50": ap[..., AT_50],
+        "map_75": ap[..., AT_75],
+        "voc07_map": ap[..., -1],
+        "voc_map": ap[..., -1],
+        "common_map_50": ap[:, ~is_rare, AT_50],
+    }
+    return {name: interval(value, resampled[name], labelled_images) for name, value in means.items()}

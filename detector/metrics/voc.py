@@ -1,47 +1,32 @@
-"""PASCAL VOC's average precision."""
+"""PASCAL VOC's average precision as a torchmetrics metric."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
-from detector.metrics.curves import class_curves
-from detector.metrics.matching import Matches
+from detector.datasets.records import Detections
+from detector.metrics.base import Boxes, BoxMetric, mean_over_classes
+from detector.metrics.matching import Matches, groups
+from detector.metrics.precision import voc_ap
 
 
-class VocAP(Metric):
-    """AP at an IoU strictly above 0.5, with difficult objects left out.
+class VocAP(BoxMetric):
+    """AP at an IoU strictly above 0.5, with difficult objects left out. `BoxMetric` describes the arguments.
 
-    Call `update(match(records, detections))` for any number of batches. `compute()` gives [C] tensors: `voc07_ap`
-    (11 points) and `voc_ap` (area), which are NaN for a class with no boxes.
+    `compute()` returns the means over classes `voc07_map` (11 points) and `voc_map` (the area under the curve).
+    `voc07_ap` and `voc_ap` are [num_classes] tensors, indexed by label, with NaN for a class without boxes.
     """
 
-    higher_is_better = True
-    is_differentiable = False
-    full_state_update = False
-
-    scores: list[Tensor]
-    labels: list[Tensor]
-    hits: list[Tensor]
-    box_counts: Tensor
-
-    def __init__(self, num_classes: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        for name in ("scores", "labels", "hits"):
-            self.add_state(name, [], dist_reduce_fx="cat")
-        self.add_state("box_counts", torch.zeros(num_classes, dtype=torch.int64), dist_reduce_fx="sum")
-
-    def update(self, matches: Matches) -> None:
-        for state, values in ((self.scores, matches.scores), (self.labels, matches.labels), (self.hits, matches.hit)):
-            state.append(torch.as_tensor(values[~matches.excused], device=self.device))
-        self.box_counts += torch.as_tensor(matches.box_counts(len(self.box_counts)), device=self.device)
+    def update(self, preds: Sequence[Boxes] | Matches, target: Sequence[Boxes] = ()) -> None:
+        """Add a batch, given as torchmetrics' `preds` and `target` or as the result of `match(records, detections)`."""
+        if not isinstance(preds, Matches):
+            super().update(preds, target)
+            return
+        for record, rows in zip(preds.truth, groups(preds.images, len(preds.truth)), strict=True):
+            self.add(record, Detections(preds.boxes[rows], preds.scores[rows], preds.labels[rows], ()))
 
     def compute(self) -> dict[str, Tensor]:
-        order = dim_zero_cat(self.scores).argsort(descending=True, stable=True)
-        labels, hits = (dim_zero_cat(state)[order].cpu().numpy() for state in (self.labels, self.hits))
-        points, area = torch.full((2, len(self.box_counts)), torch.nan, dtype=torch.float64)
-        for label, curve in class_curves(labels, hits, self.box_counts.cpu().numpy()).items():
-            points[label], area[label] = curve.at(11).mean(), curve.area
-        return {"voc07_ap": points, "voc_ap": area}
+        points, area = voc_ap(self.matches(), self.num_classes)
+        means = {"voc07_map": mean_over_classes(points), "voc_map": mean_over_classes(area)}
+        return means | {"voc07_ap": torch.tensor(points), "voc_ap": torch.tensor(area)}

@@ -1,35 +1,42 @@
-"""The report's plain words: is it good, and what should be fixed?"""
+"""The sentences of the report: how good the model is, and what to try next."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.metrics.curves import MIN_BOXES
+from detector.errors import some
 from detector.metrics.errors import Error
-from detector.metrics.scores import Scores
+from detector.metrics.scores import RARE_BELOW, Scores
 from detector.report.plots import History
+from detector.report.tables import interval_text
 
-NOTICEABLE = 0.01  # of mAP; less is not worth anybody's afternoon
+NOTICEABLE = 0.01  # of mAP; a smaller gain is not worth advising on
+WORKING = 0.1  # the mAP50 below which a model has learnt almost nothing
+WEAK_CLASS = 0.75  # of the mean AP50; a class below it is named
 
 
 class Wording(NamedTuple):
+    """How the report names and explains a kind of error."""
+
     name: str
     meaning: str
     remedy: str
 
 
 class Advice(NamedTuple):
+    """One entry in the list of what to fix."""
+
     finding: str
     remedy: str
 
 
-GRADES = {  # the least mAP50 that earns each
-    0.9: "Very good: it finds nearly everything, with few mistakes.",
-    0.7: "Good: it finds most objects, and makes some mistakes.",
-    0.4: "Fair: it finds the clear cases, and often errs on the rest.",
-    0.1: "Weak: it has begun to learn, but cannot be relied on.",
-    0.0: "Not working yet: it finds almost nothing.",
+GRADES = {  # the least mAP50 that earns each grade
+    0.9: ("Very good", "it finds nearly everything, with few mistakes."),
+    0.7: ("Good", "it finds most objects, and makes some mistakes."),
+    0.4: ("Fair", "it finds the clear cases, and often gets the rest wrong."),
+    WORKING: ("Weak", "it has begun to learn, but cannot be relied on."),
+    0.0: ("Not working yet", "it finds almost nothing."),
 }
 ERRORS = {
     Error.WRONG_CLASS: Wording(
@@ -55,41 +62,68 @@ ERRORS = {
     Error.BACKGROUND: Wording(
         "Background",
         "a box where nothing is labelled",
-        "Look through the detections with no label, below. Label those that are real, and add photos like the rest.",
+        "Label the objects that were overlooked, and add photos of the things that the model mistakes for objects.",
     ),
     Error.MISSED: Wording(
         "Missed",
         "an object that no detection comes near",
-        "Look through the worst misses, below. Add photos like them, or raise the input size if the objects are small.",
+        "Add photos of objects like those that are missed, or raise the input size if they are small.",
     ),
 }
 
 
 def verdict(scores: Scores, confusion: np.ndarray) -> list[str]:
-    """A headline, then the sentences that back it."""
+    """Return a headline, and then the sentences that back it.
+
+    Args:
+        confusion: the confusion matrix at `scores.threshold`.
+    """
     boxes, detections, hits = confusion[:-1].sum(), confusion[:, :-1].sum(), confusion.trace()
     if not boxes:
         return ["Nothing to judge by: these images have no labelled objects."]
-    sentences = [next(grade for least, grade in GRADES.items() if scores.map_50 >= least)]
+    interval = scores.intervals["common_map_50"]
+    sentences = [
+        _headline(scores.common_map_50, *interval),
+        f"Its mAP50 is {scores.common_map_50:.2f}, with a 95% interval from {interval_text(interval)}.",
+    ]
+    if scores.rare_classes:
+        rare = some(scores.rare_classes, 5)
+        sentences.append(f"That leaves out the classes with fewer than {RARE_BELOW} boxes here: {rare}.")
     if detections:
         sentences.append(
-            f"At a confidence of {scores.best_conf:.2g} or more, it finds {hits / boxes:.0%} of the objects "
+            f"At a confidence of {scores.threshold:.2g} or more, it finds {hits / boxes:.0%} of the objects "
             f"({hits:,} of {boxes:,}), and {hits / detections:.0%} of its detections are right."
         )
     else:
-        sentences.append(f"No detection reaches a confidence of {scores.best_conf:.2g}.")
-    if boxes < MIN_BOXES:
-        sentences.append("So few labelled objects make every figure here rough.")
+        sentences.append(f"No detection reaches a confidence of {scores.threshold:.2g}.")
     return sentences
+
+
+def _headline(map_50: float, low: float, high: float) -> str:
+    """Name one grade only where the whole interval earns it."""
+    worst, best = (_grade(value)[0].lower() for value in (low, high))
+    if worst == best or map_50 < WORKING:
+        return ": ".join(_grade(map_50))
+    return f"Between {worst} and {best}: it would take more labelled images to tell which."
+
+
+def _grade(map_50: float) -> tuple[str, str]:
+    return next(grade for least, grade in GRADES.items() if map_50 >= least)
 
 
 def advice(
     scores: Scores, costs: Mapping[Error, float], confusion: np.ndarray, classes: Sequence[str], history: History
 ) -> list[Advice]:
-    """What to try, most promising first."""
+    """Return what to try, the most promising first.
+
+    Args:
+        costs: how much mAP50 each kind of error costs.
+        confusion: the confusion matrix of `classes` at `scores.threshold`.
+        history: the training log, which may be empty.
+    """
     if not scores.per_class:
         return []
-    if scores.map_50 < 0.1:  # mending one kind of error gains nothing while the others remain
+    if scores.common_map_50 < WORKING:  # fixing one kind of error gains nothing while the others remain
         remedy = "Train for longer, from pretrained weights. Check the labels and class names with detector inspect."
         return [Advice("Too little is right for the kinds of error to tell much.", remedy)]
     found = _from_history(history)
@@ -115,12 +149,20 @@ def _from_history(history: History) -> list[Advice]:
 
 
 def _from_classes(scores: Scores) -> list[Advice]:
-    ranked = sorted(scores.per_class.items(), key=lambda item: item[1].ap_50)[:3]
+    found = []
+    ranked = sorted(scores.per_class.items(), key=lambda item: item[1].ap_50)
     weak = [
-        f"{name} (AP50 {c.ap_50:.2f} on {c.boxes:,} labelled)" for name, c in ranked if c.ap_50 < 0.75 * scores.map_50
+        f"{name} (AP50 {figures.ap_50:.2f} on {figures.boxes:,} labelled)"
+        for name, figures in ranked
+        if name not in scores.rare_classes and figures.ap_50 < WEAK_CLASS * scores.common_map_50
     ]
-    remedy = "Check the labels there first, and add examples."
-    return [Advice(f"Well below the other classes: {', '.join(weak)}.", remedy)] if weak else []
+    if weak:
+        remedy = "Check the labels there first, and add examples."
+        found.append(Advice(f"Well below the other classes: {some(weak, 3)}.", remedy))
+    if scores.rare_classes:
+        remedy = "Label more of them. If one is another class misspelt, merge the two with data.rename."
+        found.append(Advice(f"Too few boxes to judge: {some(scores.rare_classes, 5)}.", remedy))
+    return found
 
 
 def _commonest_confusion(confusion: np.ndarray, classes: Sequence[str]) -> str:

@@ -18,6 +18,7 @@ from detector.metrics.matching import HIT_IOU, Matches
 TILES = 12
 TILE_SIZE = np.array([348, 261])
 SURROUNDINGS = 2.5  # a close-up spans this many times its subject
+MAX_ZOOM = 2.5
 LABEL, DETECTION = 0, 1  # `draw` makes these green and red
 
 Mark = tuple[np.ndarray, int, str]  # box, LABEL or DETECTION, caption
@@ -25,6 +26,8 @@ Mark = tuple[np.ndarray, int, str]  # box, LABEL or DETECTION, caption
 
 @dataclass(frozen=True)
 class Tile:
+    """One picture of a gallery, with its caption."""
+
     path: Path
     name: str  # of the class
     note: str
@@ -32,6 +35,7 @@ class Tile:
 
 
 def miss_tiles(matches: Matches, classes: Sequence[str], conf: float) -> list[Tile]:
+    """Return close-ups of the worst of the labelled objects that are not found at the confidence `conf`."""
     tiles = []
     for image, row in worst_misses(matches, conf, TILES):
         record, name = matches.truth[image], classes[matches.truth.labels[row]]
@@ -44,6 +48,7 @@ def miss_tiles(matches: Matches, classes: Sequence[str], conf: float) -> list[Ti
 
 
 def unlabelled_tiles(matches: Matches, classes: Sequence[str], conf: float) -> list[Tile]:
+    """Return close-ups of the most confident detections, of at least `conf`, that lie where nothing is labelled."""
     tiles = []
     for row in unlabelled(matches, conf, TILES):
         record = matches.truth[matches.images[row]]
@@ -54,14 +59,17 @@ def unlabelled_tiles(matches: Matches, classes: Sequence[str], conf: float) -> l
 
 
 def _what_came_instead(matches: Matches, row: int, conf: float) -> tuple[str, int | None]:
-    """Why a box counts as missed, and the detection that shows it."""
+    """Return why a box counts as missed, and the row of the detection that shows it, if any does."""
     own, other = matches.own == row, matches.wrong & (matches.other == row)
     reasons = {
         "taken for another class": other & (matches.other_iou > HIT_IOU) & (matches.scores >= conf),
         "found, with too little confidence": own & matches.hit,
         "poor box": own & (matches.own_iou >= BACKGROUND_IOU),
     }
-    return next(((note, int(rows.argmax())) for note, rows in reasons.items() if rows.any()), ("not found", None))
+    for note, rows in reasons.items():
+        if rows.any():
+            return note, int(rows.argmax())
+    return "not found", None
 
 
 def _detection_mark(matches: Matches, row: int, classes: Sequence[str]) -> Mark:
@@ -69,9 +77,9 @@ def _detection_mark(matches: Matches, row: int, classes: Sequence[str]) -> Mark:
 
 
 def _close_up(record: Record, marks: Sequence[Mark]) -> bytes | None:
-    """A JPEG of the first mark's surroundings."""
+    """Return a JPEG of the first mark's surroundings with all marks drawn, or None if the image cannot be read."""
     subject, size = marks[0][0], np.array([record.width, record.height])
-    span = TILE_SIZE * max(*(SURROUNDINGS * (subject[2:] - subject[:2]) / TILE_SIZE), 0.4)
+    span = TILE_SIZE * max(*(SURROUNDINGS * (subject[2:] - subject[:2]) / TILE_SIZE), 1 / MAX_ZOOM)
     span = np.minimum(span, size)
     corner = np.clip((subject[:2] + subject[2:] - span) / 2, 0, size - span)
     zoom = (TILE_SIZE / span).min()

@@ -1,4 +1,8 @@
-"""The page's plots, as SVG. Users' names never enter them, so no font or math syntax can garble one."""
+"""The report's plots, as SVG.
+
+Class names stay out of them and go into the page's own legend, so neither a missing font nor Matplotlib's syntax for
+mathematics can garble a name.
+"""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -17,15 +21,17 @@ MAX_LINES = 40
 
 
 def loss_plot(history: History) -> bytes | None:
+    """Plot the training loss and its terms against time. Return None if the log holds no loss."""
     return _over_time(history, {"loss": "total", "box": "box", "objectness": "objectness", "class": "class"}, log=True)
 
 
 def validation_plot(history: History) -> bytes | None:
+    """Plot the validation scores against time. Return None if the log holds none."""
     return _over_time(history, {"map_50": "mAP50", "map": "mAP"}, log=False)
 
 
 def precision_recall_plot(precisions: np.ndarray) -> bytes:
-    """Plot [C, R] precisions at even recalls, weakest class first. The first classes get COLOURS, in order."""
+    """Plot [C, R] precisions at R evenly spaced recalls. The first classes get COLOURS, in order; the rest are grey."""
     axes = _axes("recall", width=4.3)
     recalls = np.linspace(0, 1, precisions.shape[1])
     others = precisions[len(COLOURS) :]
@@ -54,12 +60,18 @@ def _over_time(history: History, names: Mapping[str, str], log: bool) -> bytes |
     if log:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")  # the default starts the math typesetter, which is slow
-        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
+        axes.yaxis.set_minor_formatter(_minor_tick_label)
     else:
         axes.set_ylim(0, 1.02)
     axes.set_xlim(left=0)
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=len(names), borderaxespad=0)
     return _svg(axes)
+
+
+def _minor_tick_label(value: float, position: float) -> str:
+    """Label only the ticks at 2 and 5 times a power of ten."""
+    leading_digit = f"{value:e}"[0]
+    return f"{value:g}" if leading_digit in "25" else ""
 
 
 def _axes(xlabel: str, width: float = 5.5) -> Axes:

@@ -13,14 +13,18 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write a column for every key that any row has. Text that would run as a formula gets a leading apostrophe."""
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    """Write rows as a CSV file, atomically. Text that would run as a formula gets a leading apostrophe.
+
+    Args:
+        columns: the first headings, written even without rows. Every other key of any row gets a column after them.
+    """
+    columns = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
     table: list[Sequence[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
     text = io.StringIO()
     csv.writer(text).writerows(map(inert, line) for line in table)
     with atomic(path) as file:
-        file.write(text.getvalue().encode())
+        file.write(text.getvalue().encode(errors="replace"))  # a file's name need not be valid Unicode
 
 
 def inert(cell: Any) -> str:

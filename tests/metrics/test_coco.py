@@ -3,7 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detector.metrics import coco
+from detector.metrics import intervals, matching
 from detector.metrics.scores import score
 from tests.metrics.scenes import CAT, CLASSES, found, random_split, record, square
 
@@ -54,7 +54,8 @@ def test_equals_pycocotools(scene, standard):
 def test_scoring_a_few_images_at_a_time_changes_nothing(monkeypatch):
     records, detections = random_split(1)
     whole = score(records, detections, CLASSES)
-    monkeypatch.setattr(coco, "MAX_PAIRS", 50)
+    monkeypatch.setattr(matching, "MAX_PAIRS", 50)
+    monkeypatch.setattr(intervals, "MAX_VALUES", 1000)
     assert score(records, detections, CLASSES) == whole
 
 

@@ -99,3 +99,76 @@ def test_bad_voc_folders(tmp_path, files, complaint):
 def test_a_missing_path(tmp_path):
     with pytest.raises(UserError, match="There is no"):
         read_detections(tmp_path / "absent", RECORDS, DATASET)
+
+
+def named_images(names, ids=None):
+    """A set in which each image has one dog, at a place of its own."""
+    ids = ids or [Path(name).stem for name in names]
+    images = [replace(record((DOG, square(n)), id=ids[n]), path=Path(name)) for n, name in enumerate(names)]
+    return Dataset(CLASSES, {"val": Records.of(images)})
+
+
+def read_back(tmp_path, dataset, entries):
+    (tmp_path / "results.json").write_text(json.dumps(entries))
+    return read_detections(tmp_path / "results.json", dataset.splits["val"], dataset)
+
+
+def perfect_map(tmp_path, dataset, keys):
+    """Score perfect results, whose entries name the images by these keys."""
+    entries = [own | {"category_id": 2, "bbox": [30 * n, 0, 10, 10], "score": 0.9} for n, own in enumerate(keys)]
+    return score(dataset.splits["val"], read_back(tmp_path, dataset, entries), CLASSES).map
+
+
+MIXED = named_images(["1.jpg", "10.jpg", "002.jpg", "extra.jpg"])
+OVERLAPPING = named_images(["2.jpg", "3.jpg", "1.jpg"], ids=[1, 2, 3])
+REPEATED = named_images(["a/0.jpg", "b/0.jpg"], ids=["a/0.jpg", "b/0.jpg"])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "ids", "names"),
+    [
+        (MIXED, [1, 10, 2, "extra"], None),
+        (MIXED, [1, 2, 3, 4], None),
+        (MIXED, [7, 7, 7, 7], ["1.jpg", "/elsewhere/10.png", r"C:\set\002.jpg", "extra"]),
+        (OVERLAPPING, [1, 2, 3], None),
+        (OVERLAPPING, ["2", "3", "1"], None),
+        (OVERLAPPING, [2, 3, 1], ["2.jpg", "3.jpg", "1.jpg"]),
+        (REPEATED, [0, 0], ["images/a/0.jpg", "images/b/0.jpg"]),
+    ],
+)
+def test_perfect_results_score_one_however_they_name_the_images(tmp_path, dataset, ids, names):
+    keys = [{"image_id": id_} | ({"file_name": names[n]} if names else {}) for n, id_ in enumerate(ids)]
+    assert perfect_map(tmp_path, dataset, keys) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "keys", "complaint"),
+    [
+        (OVERLAPPING, [{"image_id": stem} for stem in (2, 3, 1)], "image_id 2 could mean 3.jpg or 2.jpg"),
+        (REPEATED, [{"image_id": 0, "file_name": "0.jpg"}], "several images named 0.jpg"),
+        (OVERLAPPING, [{"image_id": 1, "file_name": "9.jpg"}], "no image named 9.jpg"),
+    ],
+)
+def test_results_that_could_mean_other_images_are_refused(tmp_path, dataset, keys, complaint):
+    with pytest.raises(UserError, match=complaint):
+        perfect_map(tmp_path, dataset, keys)
+
+
+def test_our_own_results_name_their_files_where_ids_overlap_stems(tmp_path):
+    wrong = [found((DOG, square(2), 0.9)), found(), found()]
+    write_detections(tmp_path, "val", OVERLAPPING.splits["val"], wrong, OVERLAPPING)
+    back = read_detections(tmp_path / "detections.json", OVERLAPPING.splits["val"], OVERLAPPING)
+    assert [len(image) for image in back] == [1, 0, 0]
+
+
+def test_predictions_of_a_whole_folder_are_narrowed_to_the_split(tmp_path, capsys):
+    def entry(image, *names):
+        return {"image": image, "detections": [{"box": square(0), "score": 0.9, "name": name} for name in names]}
+
+    dataset = named_images(["set/val/a.jpg", "set/val/b.jpg"])
+    entries = [entry("moved/train/a.jpg", "cat"), entry("moved/val/a.jpg", "dog", "unicorn"), entry("c.jpg")]
+    assert [image.names for image in read_back(tmp_path, dataset, entries)] == [["dog"], []]
+    output = capsys.readouterr().out
+    assert all(part in output for part in ("Left out 2 entries", "lacks 1 of the 2 images", "conf=0.001"))
+    with pytest.raises(UserError, match="none of the split's images"):
+        read_back(tmp_path, dataset, entries[2:])

@@ -52,3 +52,14 @@ def test_best_confidence(boxes, expected):
     hits = [(CAT, square(place), 0.8 if place < 20 else 0.6 if place < 29 else 0.4) for place in range(30)]
     wrong = [(CAT, square(99), 0.6)] + [(CAT, square(99), 0.4)] * 19
     assert score([truth], [found(*hits, *wrong)], CLASSES).best_conf == pytest.approx(expected)
+
+
+def test_precision_and_recall_at_a_threshold_on_paper():
+    """At 0.5, two of three cats are found among four detections. The dog's only detection is too unsure."""
+    truth = record(*((CAT, square(place)) for place in range(3)), (DOG, square(3)))
+    cats = [(CAT, square(place), confidence) for place, confidence in enumerate([0.9, 0.5, 0.4, 0.8, 0.7])]
+    scores = score([truth], [found(*cats, (DOG, square(3), 0.3))], CLASSES, threshold=0.5)
+    cat, dog = scores.per_class.values()
+    assert (cat.precision, cat.recall, cat.f1) == pytest.approx((2 / 4, 2 / 3, 4 / 7))
+    assert (dog.precision, dog.recall, dog.f1) == (0, 0, 0)
+    assert (scores.precision, scores.recall, scores.f1, scores.threshold) == (0.5, 0.5, 0.5, 0.5)

@@ -43,7 +43,7 @@ def test_names_stay_text_and_the_page_stands_alone(tmp_path):
     page = Page(tmp_path, records, detections, names, losses + validations(0.1), title="<u>run")
     assert all(name in page.text for name in (*names, "<u>run", photo.name))
     assert "u" not in page.tags
-    kinds = [source.partition(";")[0] for source in page.sources]
+    kinds = [source.partition(";")[0] for source in page.sources if source != "suspects.csv"]
     assert (set(kinds), kinds.count("data:image/svg+xml")) == ({"data:image/svg+xml", "data:image/jpeg"}, 3)
     assert "\n'=1+1," in (tmp_path / "per_class.csv").read_text("utf-8")
 
@@ -66,7 +66,8 @@ def test_the_costliest_error_leads_the_advice(tmp_path):
 def test_one_class_and_its_history(tmp_path, maps, finding):
     page = Page(tmp_path, [record((CAT, square(0)))], [found((CAT, square(0), 0.9))], ["cat"], validations(*maps))
     assert finding in page.text
-    assert "Very good" in page.text
+    assert "Worst misses" not in page.text
+    assert "below" not in page.text
     assert "Wrong class" not in page.text
 
 

@@ -16,10 +16,17 @@ def printed(scores):
 
 def test_names_are_not_markup_and_the_cap_is_mentioned_only_when_it_matters():
     scores = score([record((0, square(0)))], [found((0, square(0), 0.9))], ["[/b]"])
-    assert printed(scores).endswith("all 1" + " 1.000" * 5)
+    assert "all 1" + " 1.000" * 5 + " 95% interval: AP 0.05 to 1.00" in printed(scores)
+    assert "COCO AP counts" not in printed(scores)
     assert "[/b] 1 1.000" in printed(scores)
     assert "left out 3 correct" in printed(replace(scores, hits_over_cap=3))
     assert "counts 250 detections" in printed(replace(scores, coco_cap=250))
+
+
+def test_a_class_without_boxes_has_a_row():
+    text = printed(score([record((0, square(0)))], [found()], ["cat", "[b]dog"]))
+    assert "[b]dog 0 - - - - -" in text
+    assert "having no boxes in these images: [b]dog" in text
 
 
 def test_of_many_classes_the_weakest_are_shown():
