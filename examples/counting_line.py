@@ -16,7 +16,7 @@ import supervision as sv
 
 from detector import Detector, UserError
 from detector.inference.result import Result
-from detector.media.recording import VideoWriter
+from detector.media.recording import WebmWriter
 from detector.media.videos import Frame
 
 
@@ -41,7 +41,7 @@ def count(detector: Detector, source: str, ends: Sequence[float], out: Path | No
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
         for found, line in with_line(detector.stream(source, track=True), ends):
             if out:
-                video = video or cleanup.enter_context(closing(VideoWriter(out, found.picture.fps, found.size)))
+                video = video or cleanup.enter_context(closing(WebmWriter(out, found.picture.fps, found.size)))
                 video.write(annotator.annotate(found.annotated(), line))
     by_label = {"in": line.in_count_per_class, "out": line.out_count_per_class} if line else {"in": {}, "out": {}}
     return {

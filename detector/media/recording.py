@@ -1,8 +1,14 @@
-"""Encode frames as a video that browsers play."""
+"""Encode frames as a video that browsers play.
+
+OpenCV's packages have no H.264 encoder. PyAV's have x264, which is several times faster than OpenCV's VP8, but which is
+under the GPL. So PyAV is optional, and it is used if it is installed.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -12,25 +18,27 @@ from detector.errors import UserError
 from detector.media.resizing import resize
 from detector.media.videos import silence_opencv, stored_frames
 
-# Of the codecs that browsers play, OpenCV's packages can encode VP8 and VP9, and VP8 is several times faster.
-CODEC, SUFFIX = "VP80", ".webm"
 STDERR = 2
+BT601 = 6  # FFmpeg's number for the colour space that OpenCV converts to
+KEYFRAME_SECONDS = 2
 
 
-class VideoWriter:
-    """Writes a WebM file without sound. It plays up to its last whole frames even if it is never closed.
+class WebmWriter:
+    """Writes VP8 in a WebM file, without sound. The file plays as far as it goes even if it is never closed.
 
     Args:
-        path: the file, with the suffix `SUFFIX`.
+        path: the file, whose name ends in `suffix`.
         fps: frames a second.
         size: width and height in pixels. Frames of another size are resized.
     """
 
+    suffix = ".webm"
+
     def __init__(self, path: Path, fps: float, size: tuple[int, int]) -> None:
-        self.path, self.size, self.written = path, size, 0
+        self.path, self.size, self._written = path, size, 0
         silence_opencv()
         with _without_stderr():  # OpenCV prints that WebM has no tag for the codec, which it does not need
-            codec = cv2.VideoWriter.fourcc(*CODEC)
+            codec = cv2.VideoWriter.fourcc(*"VP80")
             self._writer = cv2.VideoWriter(str(path.absolute()), cv2.CAP_FFMPEG, codec, fps, size)
         if not self._writer.isOpened():
             raise UserError(f"Cannot write the video {path}. pictures=false does without it.")
@@ -38,7 +46,7 @@ class VideoWriter:
     def write(self, pixels: np.ndarray) -> None:
         """Add a frame of [H, W, 3] RGB uint8 pixels."""
         bgr = cv2.cvtColor(resize(pixels, *self.size), cv2.COLOR_RGB2BGR)
-        self.written += 1
+        self._written += 1
         if self._writer.write(bgr) is False:  # OpenCV 4 returns None, so `close` checks too
             self.close()
 
@@ -48,8 +56,65 @@ class VideoWriter:
             return
         self._writer.release()
         stored = stored_frames(str(self.path))
-        if stored < self.written:
+        if stored < self._written:
             raise UserError(f"Cannot write {self.path} beyond its first {stored:,} frames. Is the disk full?")
+
+
+class Mp4Writer:
+    """Writes H.264 in an MP4 file through PyAV. Its arguments and methods are those of `WebmWriter`."""
+
+    suffix = ".mp4"
+
+    def __init__(self, path: Path, fps: float, size: tuple[int, int]) -> None:
+        import av
+
+        self.path, self.size, self._is_open = path, size, True
+        # A file in fragments needs no index at its end, so it plays even if the run is killed or the disk fills up.
+        layout = {"movflags": "empty_moov+default_base_moof", "frag_duration": "250000"}  # in microseconds
+        self._container = av.open(str(path.absolute()), "w", options=layout)
+        rate = Fraction(fps).limit_denominator(1001)
+        self._stream = self._container.add_stream("libx264", rate, {"preset": "ultrafast", "crf": "25"})
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = (side + side % 2 for side in size)  # H.264 needs even sides
+        encoder.colorspace = BT601
+        encoder.gop_size = max(round(KEYFRAME_SECONDS * fps), 1)
+
+    def write(self, pixels: np.ndarray) -> None:
+        """Add a frame of [H, W, 3] RGB uint8 pixels."""
+        import av
+
+        width, height = self.size
+        even = cv2.copyMakeBorder(resize(pixels, width, height), 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        planes = np.asarray(cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420), np.uint8)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        if self._is_open:
+            with self._explained():
+                self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        """Finish the file, and raise a `UserError` if that fails."""
+        if self._is_open:
+            with self._explained():
+                self._container.mux(self._stream.encode())  # the frames that the encoder still holds
+                self._container.close()
+            self._is_open = False
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        import av
+
+        try:
+            yield
+        except av.FFmpegError as error:
+            self._is_open = False
+            with suppress(av.FFmpegError):
+                self._container.close()
+            raise UserError(f"Cannot write {self.path}: {error.strerror}. It keeps the earlier frames.") from error
+
+
+def fastest_writer() -> type[Mp4Writer | WebmWriter]:
+    """Return the class that writes videos the fastest with the packages that are installed."""
+    return Mp4Writer if find_spec("av") else WebmWriter
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from detector.commands.main import main
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
 from detector.inference import sources
+from detector.media import recording
 from detector.media.videos import Frame, read_frames
 from tests.inference.models import CLASSES, blob_detector, checkpoint, photo, private_folders, save, save_video, scene
 
@@ -32,6 +33,15 @@ def predict(checkpoint):
         return json.loads(Path("out/predictions.json").read_text())
 
     return run
+
+
+@pytest.fixture(params=[recording.WebmWriter, recording.Mp4Writer])
+def suffix(request, monkeypatch):
+    """Run a test with each way of writing videos."""
+    if request.param is recording.Mp4Writer:
+        pytest.importorskip("av")
+    monkeypatch.setattr(recording, "fastest_writer", lambda: request.param)
+    return request.param.suffix
 
 
 def files(folder):
@@ -87,20 +97,20 @@ def test_with_labels_out_is_a_data_set_of_the_untouched_pictures(predict, kind, 
     assert sorted(ranked) == sorted(record.path.resolve() for record in records)
 
 
-def test_a_video_gives_a_video_that_browsers_play(predict, capfd):
+def test_a_video_gives_a_video_that_browsers_play(predict, suffix, capfd):
     entries = predict(f"source={save_video(Path('clip.avi'))}")
     assert [(entry["image"], entry["frame"]) for entry in entries] == [("clip.avi", n) for n in range(5)]
-    video = cv2.VideoCapture("out/videos/clip.webm")
+    video = cv2.VideoCapture(f"out/videos/clip{suffix}")
     assert (video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)) == (5, 12)
-    assert video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"VP80")
+    assert video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*{".webm": "VP80", ".mp4": "h264"}[suffix])
     assert [row[:2] for row in rows("out/counts.csv")[:2]] == [["image", "frame"], ["clip.avi", "0"]]
     assert not capfd.readouterr().err
 
 
-def test_every_thins_out_a_video_and_keeps_its_speed(predict):
+def test_every_thins_out_a_video_and_keeps_its_speed(predict, suffix):
     entries = predict(f"source={save_video(Path('clip.avi'), 7)}", "every=3", "labels=voc", "pictures=true")
     assert [entry["frame"] for entry in entries] == [0, 3, 6]
-    assert [(frame.number, frame.fps) for frame in read_frames("out/videos/clip.webm")] == [(0, 4), (1, 4), (2, 4)]
+    assert [(frame.number, frame.fps) for frame in read_frames(f"out/videos/clip{suffix}")] == [(0, 4), (1, 4), (2, 4)]
     [records] = read_dataset(DataSource(Path("out"))).splits.values()
     assert [record.path.name for record in records] == [f"clip_00000{number}.jpg" for number in (0, 3, 6)]
 
@@ -145,21 +155,21 @@ def frames_until(number, count=20):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_a_camera_run_and_keeps_its_results(predict, monkeypatch, number):
+def test_a_signal_ends_a_camera_run_and_keeps_its_results(predict, suffix, monkeypatch, number):
     monkeypatch.setattr(sources, "read_live_frames", frames_until(number))
     before = signal.getsignal(number)
     assert len(predict("source=0")) == 20
-    assert cv2.VideoCapture("out/videos/camera.webm").get(cv2.CAP_PROP_FRAME_COUNT) == 20
+    assert cv2.VideoCapture(f"out/videos/camera{suffix}").get(cv2.CAP_PROP_FRAME_COUNT) == 20
     assert signal.getsignal(number) == before
 
 
-def test_sigterm_leaves_whole_files_and_a_status_that_says_so(predict, monkeypatch):
+def test_sigterm_leaves_whole_files_and_a_status_that_says_so(predict, suffix, monkeypatch):
     monkeypatch.setattr(sources, "read_frames", frames_until(signal.SIGTERM, 80))
     with pytest.raises(SystemExit, match="143"):
         predict(f"source={save_video(Path('clip.avi'))}", "labels=coco", "pictures=true")
     entries = json.loads(Path("out/predictions.json").read_text())
     [records] = read_dataset(DataSource(Path("out"))).splits.values()
-    assert 0 < len(entries) == len(records) == len(list(read_frames("out/videos/clip.webm"))) <= 80
+    assert 0 < len(entries) == len(records) == len(list(read_frames(f"out/videos/clip{suffix}"))) <= 80
 
 
 @contextmanager
@@ -176,11 +186,9 @@ def files_limited_to(size):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files")
-@pytest.mark.parametrize(
-    ("arguments", "file"), [(["pictures=false"], "predictions.json"), (["max_det=1"], "clip.webm")]
-)
-def test_a_full_disk_is_reported_and_leaves_whole_files(predict, capsys, arguments, file):
-    save_video(Path("clip.avi"), [photo(index=index % 5) for index in range(100)])
+@pytest.mark.parametrize(("arguments", "file"), [(["pictures=false"], "predictions.json"), (["max_det=1"], "clip")])
+def test_a_full_disk_is_reported_and_leaves_whole_files(predict, suffix, capsys, arguments, file):
+    save_video(Path("clip.avi"), [np.roll(photo(index=index % 5), index, 1) for index in range(100)])
     with files_limited_to(50_000), pytest.raises(SystemExit, match=f"Cannot write .*{file}"):
         predict("source=clip.avi", *arguments)
     assert json.loads(Path("out/predictions.json").read_text())

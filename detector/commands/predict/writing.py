@@ -56,7 +56,7 @@ class Writer:
         self.predictions = PredictionsFile(out / "predictions.json")
         self.counts = CountsFile(out / "counts.csv", classes, by_frame=bool(source.videos) and not track)
         self._label_of = {name: label for label, name in enumerate(classes)}
-        self._video: recording.VideoWriter | None = None
+        self._video: recording.Mp4Writer | recording.WebmWriter | None = None
         self._video_name: str | None = None
         self._labelled: list[tuple[Path, ranking.Summary]] = []
         self._endings = ExitStack()  # runs the last one added first, and all of them even if one fails
@@ -107,8 +107,9 @@ class Writer:
         if isinstance(frame, Frame) and isinstance(item.annotated, np.ndarray):
             if self._video is None or frame.video != self._video_name:
                 self._close_video()
-                path = self._free_path("videos", result, recording.SUFFIX)
-                self._video = recording.VideoWriter(path, frame.fps / frame.step, result.size)
+                writer = recording.fastest_writer()
+                path = self._free_path("videos", result, writer.suffix)
+                self._video = writer(path, frame.fps / frame.step, result.size)
                 self._video_name = frame.video
             self._video.write(item.annotated)
         return item
