@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from os import PathLike
-from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -98,7 +97,7 @@ def evaluate(
     detector: Detector, file: Path | None, data: str | PathLike[str] | DataSource | None, split: str | None
 ) -> Scores:
     """Carry out `Detector.evaluate`, which explains `data` and `split`, for a model that was loaded from `file`."""
-    source = data if isinstance(data, DataSource) else DataSource(Path(expanduser(data)) if data else None)
+    source = data if isinstance(data, DataSource) else DataSource(Path(data) if data else None)
     run = run_folder_of(file) if file else None
     dataset, split, records = split_to_score(completed_from_run(source, run), split, run)
     found = dict(detect_classes(detector, records, range(len(records)), for_scoring(records), dataset.classes))

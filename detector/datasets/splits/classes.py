@@ -1,11 +1,11 @@
 """Matching a data set's classes with a model's, by name."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from detector.console import warn
+from detector.datasets.classes import relabelled
 from detector.datasets.records import Records
 from detector.errors import UserError, some
 
@@ -30,10 +30,8 @@ def with_classes(records: Records, their_classes: Sequence[str], wanted_classes:
 
     Boxes of a class that is not wanted are dropped, with a warning.
     """
-    labels = labels_by_name(their_classes, wanted_classes)[records.labels]
-    keep = labels >= 0
-    if not keep.all():
-        unknown = [their_classes[label] for label in np.unique(records.labels[~keep])]
-        warn(f"Left out {(~keep).sum():,} boxes of classes that the model lacks: {some(unknown)}.")
-    starts = np.concatenate([[0], keep.cumsum()])[records.starts]
-    return replace(records, starts=starts, boxes=records.boxes[keep], labels=labels[keep], ignore=records.ignore[keep])
+    is_unwanted = labels_by_name(their_classes, wanted_classes)[records.labels] < 0
+    if is_unwanted.any():
+        names = [their_classes[label] for label in np.unique(records.labels[is_unwanted])]
+        warn(f"Left out {is_unwanted.sum():,} boxes of classes that the model lacks: {some(names)}.")
+    return relabelled(records, their_classes, wanted_classes)

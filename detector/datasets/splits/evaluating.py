@@ -31,7 +31,7 @@ def completed_from_run(source: DataSource, run: Path | None) -> DataSource:
     """Fill in the `data.*` keys that `source` leaves at their defaults from the run in the folder `run`.
 
     For the run's own data set, or where `source` names none, that is every key. For another set it is only those
-    that say what the model's classes are.
+    that say what the model's classes are. A renaming in `source` adds to the run's.
     """
     saved = saved_source(run) if run else None
     if saved is None:
@@ -40,7 +40,10 @@ def completed_from_run(source: DataSource, run: Path | None) -> DataSource:
     names_no_set = not (source.roots or source.given_splits or source.download)
     keys = [field.name for field in fields(DataSource) if is_same_set or names_no_set or field.name in CLASS_KEYS]
     unset = [key for key in keys if getattr(source, key) == getattr(DataSource(), key)]
-    return replace(source, **{key: getattr(saved, key) for key in unset})
+    completed = replace(source, **{key: getattr(saved, key) for key in unset})
+    if not saved.rename and not saved.classes:
+        return completed
+    return replace(completed, rename={**saved.new_names, **source.new_names}, inherited=True)
 
 
 def split_to_score(source: DataSource, split: str | None, run: Path | None = None) -> ScoredSplit:
@@ -82,5 +85,7 @@ def _from_run(run: Path, dataset: Dataset, source: DataSource, name: str) -> Rec
     with suppress(OtherImagesError):
         if name in ("train", "val", "trainval") and (recorded := recorded_splits(run, dataset, source)):
             train, val = recorded
-            return joined([*train, *val]) if name == "trainval" else train if name == "train" else val
+            if name == "trainval":
+                return joined([*train, *val])
+            return train if name == "train" else val
     return None

@@ -4,8 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import pairwise, takewhile
-from pathlib import PurePath
+from itertools import pairwise
 
 ROBOFLOW_SUFFIX = re.compile(r"(_[a-z]{3,4})?\.rf\.[0-9a-z]+$")  # photo_jpg.rf.HASH
 _ALTERATION = (
@@ -48,12 +47,6 @@ def video_frames(paths: Sequence[str]) -> list[Pair]:
     """Pair each image with the next, in the series whose names say that they come from a video."""
     videos = (members for members in _series(paths, by_folder=True) if VIDEO_WORD.search(_stem(paths[members[0]])))
     return [pair for members in videos for pair in pairwise(members)]
-
-
-def shared_ending(path: str, other: str) -> int:
-    """Count the parts that two paths have in common, from the file's name upwards."""
-    pairs = zip(reversed(PurePath(path).parts), reversed(PurePath(other).parts), strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _series(paths: Sequence[str], by_folder: bool) -> list[list[int]]:

@@ -18,7 +18,6 @@ from detector.datasets.splits.choosing import joined
 from detector.datasets.splits.fingerprints import fingerprint
 from detector.datasets.splits.likeness import Overlap, find_overlap
 from detector.datasets.splits.migration import splits_of_first_release
-from detector.datasets.splits.names import shared_ending
 from detector.datasets.splits.signatures import Signatures
 from detector.errors import UserError
 from detector.files import atomic
@@ -99,16 +98,22 @@ def _find(recorded: Signatures, dataset: Dataset, split: str, known: set[str]) -
         for index, path in enumerate(dataset.splits[name].paths.tolist()):
             places.setdefault(os.path.abspath(path), (dataset.splits[name], index))
     paths = recorded.paths.tolist()
-    by_content = defaultdict(list)
-    if not places.keys() >= set(paths):
-        for path in sorted(places.keys() - known):
-            by_content[fingerprint(path)].append(path)
+    found = {path: path for path in paths if path in places}
+    if len(found) < len(paths):
+        contents = zip(paths, recorded.fingerprints.tolist(), strict=True)
+        lost = {path: content for path, content in contents if path not in found}
+        found |= _new_paths(lost, {path: fingerprint(path) for path in places.keys() - known})
+    return joined(records[index] for records, index in (places[found[path]] for path in paths if path in found))
 
-    found = []
-    for path, content in zip(paths, recorded.fingerprints.tolist(), strict=True):
-        if path in places:
-            found.append(places[path])
-        elif copies := by_content[content]:
-            copies.remove(nearest := max(copies, key=lambda copy: shared_ending(copy, path)))
-            found.append(places[nearest])
-    return joined(records[index] for records, index in found)
+
+def _new_paths(lost: dict[str, float], unclaimed: dict[str, float]) -> dict[str, str]:
+    """Pair lost paths with unclaimed ones of the same fingerprint. Among identical files, like names come first."""
+    moved: dict[str, str] = {}
+    for depth in (3, 2, 1, 0):  # how many parts of the path must agree, from the file's name upwards
+        waiting = defaultdict(list)
+        for path in sorted(unclaimed.keys() - moved.values(), reverse=True):
+            waiting[unclaimed[path], Path(path).parts[::-1][:depth]].append(path)
+        for path, content in lost.items():
+            if path not in moved and (copies := waiting[content, Path(path).parts[::-1][:depth]]):
+                moved[path] = copies.pop()
+    return moved

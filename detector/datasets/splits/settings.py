@@ -9,7 +9,7 @@ from detector.datasets.source import DataSource
 from detector.errors import UserError
 
 CONFIG = "config.yaml"
-PATH_KEYS = ("root", "train", "val", "test")
+SPLIT_KEYS = ("train", "val", "test")
 
 
 def run_folder_of(model_file: Path) -> Path | None:
@@ -29,6 +29,6 @@ def saved_source(folder: Path) -> DataSource | None:
     if not isinstance(config, dict) or not isinstance(data := config.get("data"), dict) or "val_share" not in data:
         return None  # another program's file
     values = {field.name: data[field.name] for field in fields(DataSource) if data.get(field.name) is not None}
-    for key in values.keys() & PATH_KEYS:
-        values[key] = [Path(path) for path in values[key]] if isinstance(values[key], list) else Path(values[key])
+    for key in values.keys() & SPLIT_KEYS:
+        values[key] = Path(values[key])
     return DataSource(**values)

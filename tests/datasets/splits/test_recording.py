@@ -89,6 +89,17 @@ def test_a_run_s_data_keys_apply_to_its_own_set_only(run, root, tmp_path):
     assert completed_from_run(DataSource(tmp_path), run) == DataSource(tmp_path)
 
 
+def test_a_run_s_classes_carry_over_to_a_set_that_lacks_some_of_them(run, tmp_path):
+    def labelled(folder, *names):
+        return write(tmp_path / folder, files({f"{n}": photo(n)._replace(name=name) for n, name in enumerate(names)}))
+
+    start_run(run, labelled("set", "cat", "kat", "dog", "ant"), rename={"kat": "cat"}, classes=["cat", "dog"])
+    other = DataSource(labelled("other", "kat", "ant", "Hund"), rename={"Hund": "dog"})
+    dataset = read_dataset(completed_from_run(other, run))
+    assert dataset.classes == ("cat", "dog")
+    assert [record.labels.tolist() for record in dataset.splits["train"]] == [[0], [], [1]]
+
+
 def test_a_run_of_the_first_release_keeps_its_own_hold_out(run, tmp_path):
     """That release held out each file whose fingerprint was at most `val_share`, and recorded nothing."""
     photos = {f"{n}_jpg.rf.{copy}": photo(n).exposed(1 - copy / 9) for n in range(20) for copy in range(3)}

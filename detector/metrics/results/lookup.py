@@ -3,13 +3,21 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import PurePath
+from typing import NamedTuple
 
 from detector.datasets.formats.coco import image_ids
 from detector.datasets.records import Records
-from detector.datasets.splits.names import shared_ending
 
 Id = int | str
+
+
+class NameMatch(NamedTuple):
+    """The images that a file name fits best, and how many parts of their paths it shares."""
+
+    images: list[int]
+    depth: int
 
 
 class ImageLookup:
@@ -22,24 +30,35 @@ class ImageLookup:
 
     def __init__(self, records: Records) -> None:
         self.paths = [os.path.abspath(path) for path in records.paths.tolist()]
-        self._with_stem: dict[Id, list[int]] = defaultdict(list)
+        with_stem: dict[Id, list[int]] = defaultdict(list)
         for index, path in enumerate(self.paths):
             stem = PurePath(path).stem.strip()
-            self._with_stem[stem].append(index)
+            with_stem[stem].append(index)
             if stem.isdecimal():
-                self._with_stem[int(stem)].append(index)
-        self.by_stem = {stem: indices[0] for stem, indices in self._with_stem.items() if len(indices) == 1}
+                with_stem[int(stem)].append(index)
+        self.by_stem = {stem: indices[0] for stem, indices in with_stem.items() if len(indices) == 1}
         self.by_id: dict[Id, int] = {}
         for index, (number, own) in enumerate(zip(image_ids(records), records.ids.tolist(), strict=True)):
             self.by_id[number] = self.by_id[str(own)] = index
 
-    def with_file_name(self, name: str) -> list[int]:
-        """Return the images whose paths end most like `name`. It may come from another computer, or another format."""
-        name = name.replace("\\", "/")
-        candidates = self._with_stem.get(PurePath(name).stem.strip()) or self._with_stem.get(PurePath(name).name, [])
-        endings = [shared_ending(self.paths[index], name) for index in candidates]
-        longest = max(endings, default=0)
-        return [index for index, ending in zip(candidates, endings, strict=True) if ending == longest]
+    def with_file_name(self, name: str) -> NameMatch:
+        """Find the images whose paths end most like `name`. It may come from another computer, or another format."""
+        path = PurePath(name.replace("\\", "/"))
+        for depth in range(len(path.parts), 0, -1):
+            for last in (path.name, path.stem):
+                if images := self._by_ending.get((*path.parts[-depth:-1], last)):
+                    return NameMatch(images, depth)
+        return NameMatch([], 0)
+
+    @cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[int]]:
+        """The images under each ending of their paths, with and without the extension."""
+        endings = defaultdict(list)
+        for index, path in enumerate(map(PurePath, self.paths)):
+            for depth in range(1, len(path.parts) + 1):
+                for last in {path.name, path.stem}:
+                    endings[(*path.parts[-depth:-1], last)].append(index)
+        return endings
 
     def readings(self, ids: Sequence[Id]) -> list[dict[Id, int]]:
         """Return each distinct way to read all of these ids, the documented one first. None may fit, or two."""
