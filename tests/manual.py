@@ -46,6 +46,8 @@ def readers_files(tmp_path_factory, shapes):
     network = small_network()
     network.spec = replace(network.spec, classes=("circle", "square", "triangle"))
     save_checkpoint(folder / "best.ckpt", network)
+    (folder / "runs/first").mkdir(parents=True)
+    shutil.copy(folder / "best.ckpt", folder / "runs/first")
     Detector.load(folder / "best.ckpt", runtime="torch").export(folder / "model.onnx", nms=True)
     return folder
 
