@@ -4,6 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
 from shared import print_table, scratch
 
 from detector import Detector
@@ -31,9 +32,12 @@ def main() -> None:
         exact = Detector.load(args.weights, names=args.names, runtime="torch", precision="fp32")
         test = with_classes(named_split(dataset, source, "test"), dataset.classes, exact.classes)
         test = test.take(range(0, len(test), args.every))
+        without_voting = Detector.load(args.weights, names=args.names).optimise()
+        without_voting.spec = replace(without_voting.spec, voting=False)
         detectors = {
             "Reference": exact,
             "Default": Detector.load(args.weights, names=args.names).optimise(),
+            "Default, without voting": without_voting,
             "ONNX export": Detector.load(exact.export(folder / "model.onnx"), runtime="onnxruntime"),
             "int8 export": Detector.load(exact.export(folder / "model.xml", int8=True, images=calibration)),
         }

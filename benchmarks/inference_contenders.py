@@ -1,6 +1,7 @@
 """One contender of inference_speed.py, in a process and a Python of its own.
 
-It reads "one" or "folder" from its input, goes through the pictures that way, and answers with seconds and boxes.
+Each line of its input is "one" or "folder". It goes through the pictures one at a time or as a folder, and prints the
+seconds that this took and the number of boxes that it found.
 """
 
 import json
@@ -21,10 +22,13 @@ TRAINING_KEYS = "momentum=0.9\ndecay=0\nlearning_rate=0\nburn_in=0\nmax_batches=
 Ways = dict[str, Callable[[list[str]], Iterable[int]]]  # from files to the number of boxes in each
 
 
-def ours(weights: Path, size: int, **options: Any) -> Ways:
+def ours(weights: Path, size: int, voting: bool = False, **options: Any) -> Ways:
+    from msgspec.structs import replace
+
     from detector import Detector
 
     detector = Detector.load(weights, **options).optimise()
+    detector.spec = replace(detector.spec, voting=voting)  # Darknet's files have no place for it
     return {
         "one": lambda files: (len(detector.predict(file, CONF, NMS_IOU)[0]) for file in files),
         "folder": lambda files: map(len, detector.stream(iter(files), CONF, NMS_IOU)),

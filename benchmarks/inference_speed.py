@@ -1,4 +1,4 @@
-"""From image file to final boxes, against PyTorch-YOLOv3 and OpenCV 4 dnn on the same Darknet files.
+"""The time from image file to final boxes, against PyTorch-YOLOv3 and OpenCV 4 dnn on the same Darknet files.
 
 The contenders take turns. The first round warms them up, and the median of the others counts. For a folder, a peer gets
 the better of its two ways. The peers take square inputs, so one row of ours does too.
@@ -22,7 +22,12 @@ from detector.model.spec import height_and_width
 
 WORKER = Path(__file__).with_name("inference_contenders.py")
 PEERS = {"PyTorch-YOLOv3": "pytorchyolo", "OpenCV 4 dnn": "opencv"}
-OURS = {"detector": {}, "detector, fp32": {"precision": "fp32"}, "detector, square input": {"letterbox": False}}
+OURS = {
+    "detector": {},
+    "detector, with voting": {"voting": True},
+    "detector, fp32": {"precision": "fp32"},
+    "detector, square input": {"letterbox": False},
+}
 WAYS = ("one", "folder")
 LARGE_MODEL_BYTES = 100_000_000
 

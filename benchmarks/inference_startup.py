@@ -54,7 +54,7 @@ def main() -> None:
     seconds = {name: median(values) for name, values in times.items()}
     print(f"{args.weights.name} at {args.size}, the median of {args.rounds} runs.")
     rows = [[name, f"{value:.2f}", f"{value / seconds[PEER]:.2f}"] for name, value in seconds.items()]
-    print_table(["", "Seconds", f"Share of `{PEER}`'s"], rows)
+    print_table(["", "Seconds", f"Fraction of `{PEER}`'s"], rows)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ MANY = 32  # from this many pictures on, the time that a faster set-up takes is 
 
 
 class Detector:
-    """Finds objects in pictures.
+    """Finds objects in pictures and videos. Make one with `Detector.load`; threads may share it.
 
     >>> [found] = Detector.load("best.ckpt").predict(["dog.jpg"])
     >>> found.boxes, found.scores, found.names

@@ -93,9 +93,9 @@ def _matches(pattern: str, results: list[str]) -> Iterator[str]:
 
 
 def _holds_results(folder: str) -> bool:
-    """Return whether a command wrote this folder, as opposed to a user who keeps such a file among the photos."""
+    """Return whether `inspect` or `predict` wrote this folder. Both write pictures with boxes drawn on them."""
     if os.path.isfile(os.path.join(folder, "problems.txt")):
-        return os.path.isdir(os.path.join(folder, "annotations"))
-    if os.path.isfile(os.path.join(folder, "predictions.json")):
+        return True
+    if os.path.isfile(os.path.join(folder, "predictions.json")):  # a user may also keep one among the photos
         return not any(suffix_of(name) in MEDIA_SUFFIXES for name in os.listdir(folder))
     return False

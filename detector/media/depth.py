@@ -9,9 +9,10 @@ import numpy as np
 SENSOR_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 # Filters such as bicubic resizing leave floats beyond white. Up to these values, white is still 1 or 255.
 MAX_FRACTION, MAX_FLOAT_BYTE = 4, 400
-UNDERSHOOT = 0.25  # values further below black than this fraction of the brightest are data, not a filter's ringing
+UNDERSHOOT = 0.25  # values further below 0 than this fraction of the brightest are data, not a filter's ringing
 NARROW = 1 / 3  # a picture that uses less than this fraction of its range is stretched
 OUTLIERS = 0.001  # this fraction of the pixels at each end may be dead or hot
+WIDENINGS = (1, 257, 256)  # the factors by which programs turn 8-bit values into wider ones
 SAMPLED_PIXELS = 65_536
 
 
@@ -25,16 +26,29 @@ def to_8_bits(pixels: np.ndarray, stretch: bool = True) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     values = pixels.astype(np.float32)
-    is_finite = np.isfinite(values)
-    white = _white(float(values.max(initial=0, where=is_finite)), is_float=pixels.dtype.kind in "fb")
-    black = 0.0
-    if stretch and len(sample := _sample(values)):
-        black, white = _levels(sample, white)
+    black, white = _black_and_white(values, pixels.dtype.kind in "fb", stretch)
     values = (values - black) * (255 / (white - black))
     return np.nan_to_num(values).round().clip(0, 255).astype(np.uint8)
 
 
-def _white(brightest: float, is_float: bool) -> float:
+def _black_and_white(values: np.ndarray, is_float: bool, stretch: bool) -> tuple[float, float]:
+    """Return the values to show as black and white: the ends of their range, or of the band that the picture uses."""
+    brightest = float(values.max(initial=0, where=np.isfinite(values)))
+    white = _top_of_range(brightest, is_float)
+    sample = _sample(values)
+    if not len(sample):
+        return 0, white
+    if white > 1 and (factor := _widening(sample, brightest)):
+        return 0, 255 * factor  # an ordinary picture in a wider type keeps its own contrast
+    low, high = np.quantile(sample, [OUTLIERS, 1 - OUTLIERS]).tolist()
+    if low == high:  # a plain background, perhaps with something small on it
+        low, high = float(sample.min()), float(sample.max())
+    is_signed = low < -UNDERSHOOT * high
+    is_narrow = white > 1 and (high - low < NARROW * white or low > white)
+    return (low, high) if stretch and low < high and (is_signed or is_narrow) else (0, white)
+
+
+def _top_of_range(brightest: float, is_float: bool) -> float:
     """Return the top of the smallest usual range that holds the brightest value."""
     if is_float and brightest <= MAX_FRACTION:
         return 1
@@ -50,21 +64,11 @@ def _sample(values: np.ndarray) -> np.ndarray:
     return sample[np.isfinite(sample)]
 
 
-def _levels(sample: np.ndarray, white: float) -> tuple[float, float]:
-    """Return the values to show as black and white: the ends of the range, or of the band that the picture uses."""
-    low, high = np.quantile(sample, [OUTLIERS, 1 - OUTLIERS]).tolist()
-    if low == high:  # a plain background, perhaps with something small on it
-        low, high = float(sample.min()), float(sample.max())
-    if low == high:
-        return 0, white
-    is_off_range = low < -UNDERSHOOT * high or low > white > 1
-    is_narrow = high - low < NARROW * white and not _came_from_8_bits(sample, white)
-    return (low, high) if is_off_range or is_narrow else (0, white)
-
-
-def _came_from_8_bits(sample: np.ndarray, white: float) -> bool:
-    """Return whether these are an ordinary picture's values in a wider type, which must keep their own contrast."""
-    if white == 1:
-        return True
-    steps = {255: [1], 65535: [256, 257]}.get(int(white), [])
-    return any(not (sample % step).any() for step in steps)
+def _widening(sample: np.ndarray, brightest: float) -> int | None:
+    """Return the factor by which these values were made from 8-bit ones, or None if they were not."""
+    if sample.min() < 0:
+        return None
+    for factor in WIDENINGS:
+        if brightest <= 255 * factor and brightest % factor == 0 and not (sample % factor).any():
+            return factor
+    return None

@@ -163,9 +163,12 @@ def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
 
 
 def _has_16_bit_colour(image: ImageFile.ImageFile) -> bool:
-    """Pillow's mode for such a file is plain RGB or RGBA. Only its raw mode, such as "RGB;16B", tells the depth."""
-    is_colour = image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA")
-    return is_colour and any(";16" in str(tile.args) for tile in image.tile)
+    """Pillow's mode for such a file is plain RGB or RGBA. Only its decoder's arguments, such as "RGB;16B", tell."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "PPM":
+        return image.tile[0].args == ("RGB", 65535)
+    return image.format in ("PNG", "TIFF") and ";16" in str(image.tile[0].args)
 
 
 def _ended(jpeg: bytes) -> bytes:

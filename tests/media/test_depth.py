@@ -13,7 +13,7 @@ def assert_shows(pixels, expected, tolerance=2):
     np.testing.assert_allclose(pixels, expected if expected.ndim == 3 else np.dstack([expected] * 3), atol=tolerance)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("suffix", ["png", "tif", "pnm"])
 @pytest.mark.parametrize("picture", [RAMP, COLOUR], ids=["grey", "colour"])
 @pytest.mark.parametrize(
     ("gain", "offset"),
@@ -48,9 +48,10 @@ def test_temperatures_and_signed_values_are_spread_from_black_to_white(tmp_path,
     assert_shows(read_image(path)[0], RAMP)
 
 
-def test_a_dull_picture_stays_dull_in_a_wider_type():
-    dull = COLOUR // 8 + 100
-    for wider in (dull / 255, dull.astype(np.float32), dull.astype(int), dull.astype(np.uint16) * 257):
+@pytest.mark.parametrize("darkest", [0, 100])
+def test_a_dull_picture_stays_dull_in_a_wider_type(darkest):
+    dull = COLOUR // 8 + darkest
+    for wider in (dull / 255, dull.astype(np.float32), dull.astype(int), dull * np.uint16(257), dull * np.uint16(256)):
         assert np.array_equal(as_rgb(wider), dull)
 
 
