@@ -16,6 +16,7 @@ import norfair
 import numpy as np
 from norfair.distances import Distance
 
+from detector.boxes.nms import overlaps
 from detector.inference.result import Result
 from detector.media.videos import DEFAULT_FPS, Frame
 
@@ -27,7 +28,8 @@ MAX_HELD_FRAMES = 8
 REACH = 0.75
 NEW_REACH = 2.0  # after one sighting, the object's speed is still unknown
 HIDDEN_REACH = 1.5  # reached after half of MEMORY_SECONDS out of sight
-OTHER_CLASS_REACH = 0.25  # a model may waver between two classes for one object
+OTHER_CLASS_REACH = 0.5  # a model may waver between two classes for one object
+SECOND_OPINION_IOU = 0.5  # or give it a box of each class at once
 SIZE_DECAY = 0.95  # each frame. An object that slips behind another keeps its size for a while, though its box shrinks.
 SIZE_COST, OTHER_CLASS_COST = 0.25, 0.5
 NO_MATCH = 1e6
@@ -147,8 +149,17 @@ class _Tracker(Distance):
         is_plausible = np.where(
             is_other_class, offsets + resizing < np.minimum(reach, OTHER_CLASS_REACH), offsets < reach
         )
+        if objects[0].is_initializing:  # Norfair offers them the detections that no object with an id has taken
+            is_plausible[self._second_opinions(rows)] = False
         costs = offsets + SIZE_COST * resizing + np.where(is_other_class, OTHER_CLASS_COST, 0)
         return np.where(is_plausible, costs, NO_MATCH)
+
+    def _second_opinions(self, free_rows: list[int]) -> np.ndarray:
+        """Return a mask of the free detections that show the same object as a taken or better one of another class."""
+        boxes, labels, rows = self.result.boxes, self.result.labels, np.arange(len(self.result))
+        comes_first = ~np.isin(rows, free_rows) | (rows < rows[free_rows, None])
+        is_same_object = (overlaps(boxes[free_rows], boxes) > SECOND_OPINION_IOU) & (labels[free_rows, None] != labels)
+        return (comes_first & is_same_object).any(axis=1)
 
     def _reach(self, track: _Track, predicted: np.ndarray) -> float:
         hidden_for = self.step - track.last_step - 1

@@ -65,6 +65,16 @@ def test_an_object_keeps_its_id_when_its_class_wavers():
     assert ids(result([square(3 * t, 0)], [t % 2]) for t in range(10)) == [[1]] * 10
 
 
+def test_an_object_with_a_box_of_each_of_two_classes_is_one_object():
+    tall, short = [0, 0, 40, 100], [0, 0, 40, 70]
+    results = [result([tall], [0])] * 4 + [result([short, tall], [1, 0])] * 6 + [result([short], [1])] * 6
+    assert ids(results) == [[1]] * 16
+
+
+def test_a_small_object_on_a_large_one_is_another_object():
+    assert ids([result([square(0, 0, 200), square(80, 80)], [0, 1])] * 5) == [[1, 2]] * 5
+
+
 def test_an_object_that_enters_where_another_left_is_a_new_one():
     leaving = [result([[x, 100, min(x + 40, 640), 140]]) for x in range(540, 640, 8)]
     assert {track for found in ids([*leaving, *[result([])] * 10, *leaving[::-1]]) for track in found} == {1, 2}
