@@ -18,6 +18,7 @@ from detector.datasets.source import DataSource
 from detector.errors import UserError
 
 SAME_BOX = 2  # pixels: converters round corners, and count them from 0 or from 1
+SELF_CONTAINED = (".tfrecord", ".tfrecords", ".record", ".parquet", ".h5")  # files that also hold the images
 Examples = dict[Format, str]  # the formats that a set holds, each with one of its files
 
 
@@ -37,7 +38,8 @@ def read_one(source: DataSource, root: Path | None, only: Collection[str] | None
         examples = {format_named(source.format): ""}
     if not examples:
         file = request.likely_label_file()
-        raise _unknown_format(file) if file and tree.images else request.no_labels("")
+        may_hold_labels = file and (tree.images or file.endswith(SELF_CONTAINED))
+        raise _unknown_format(file) if file and may_hold_labels else request.no_labels("")
     if len(examples) == 1:
         [format_] = examples
         say(f"Reading {request.tree.root} as {format_.title}.")
@@ -109,9 +111,11 @@ def _read_agreeing(examples: Examples, request: Request) -> tuple[Dataset, Probl
     images = {format_: _records_by_path(dataset) for format_, (dataset, _) in readings.items()}
     best = max(readings, key=lambda format_: (not is_numbered(readings[format_][0]), len(images[format_])))
     dataset, problems = readings[best]
-    for other in readings.keys() - {best}:
+    by_stem = {path.stem: record for path, record in images[best].items()}
+    for other in (format_ for format_ in readings if format_ is not best):
         for path, record in images[other].items():
-            if not _same_boxes(images[best].get(path), dataset, record, readings[other][0]):
+            counterpart = images[best].get(path) or by_stem.get(path.stem)  # a converter may have copied the images
+            if not _same_boxes(counterpart, dataset, record, readings[other][0]):
                 raise choice([best, other], f"which differ on {path.name}")
     for format_, failure in failures.items():
         problems.add("Labels in another format passed over", examples[format_], f"({str(failure).splitlines()[0]})")

@@ -49,6 +49,7 @@ def test_a_config_that_contradicts_the_notes_is_refused_until_one_is_chosen(tmp_
         ("9f3e77a1-pet", "pet"),
         ("my dog (2)", "9f3e77a1-my_dog_2"),
         ("pet", "photos%5Cpet"),
+        ("pet", "_d=pet"),
     ],
 )
 def test_names_that_an_upload_changed_find_their_images(tmp_path, kind, image, label):

@@ -55,10 +55,10 @@ def test_open_images(tmp_path):
 
 
 def test_blank_rows_bad_rows_and_unlisted_images(tmp_path, capsys):
-    rows = "b.jpg,100,50,,,,,\nc.jpg,100,50,cat,10,#REF!,50,25\n"
+    rows = "b.jpg,100,50,,,,,\nc.jpg,100,50,cat,10,#REF!,50,25\na.jpg,100,50,cat,1,1,inf,9\n"
     files = dict.fromkeys(["a.jpg", "b.jpg", "c.jpg", "d.jpg"]) | {"labels.csv": TABLE + rows}
     assert boxes_of(read(tmp_path, files)) == {"a": CAT, "b": []}
-    assert "labels.csv line 4" in capsys.readouterr().out
+    assert "labels.csv line 4, labels.csv line 5" in capsys.readouterr().out
     assert boxes_of(read(tmp_path, files, unlabelled="background")) == {"a": CAT, "b": [], "d": []}
 
 

@@ -190,6 +190,11 @@ def test_label_studio_refusals(tmp_path, content):
         read(tmp_path, {"a.jpg": None, "export.json": content})
 
 
+def test_a_converter_s_copy_of_the_set_is_no_rival(tmp_path):
+    files = {"a.jpg": None, "a.json": labelme(RECTANGLE)} | voc_files("a", "voc/JPEGImages/", "voc/Annotations/")
+    assert stems_of(read(tmp_path, files)) == {"train": "a"}
+
+
 def test_labels_edited_after_their_conversion_are_refused(tmp_path):
     files = voc_files("a") | {"a.json": labelme(RECTANGLE)}
     assert boxes_of(read(tmp_path, files)) == {"a": CAT}

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -122,6 +123,9 @@ def _holds_labels(path: str) -> bool:
 def read(request: Request) -> Labelling:
     tables = request.tree.files(*SUFFIXES)
     files = list(filter(_holds_labels, tables)) or list(filter(opens, tables))
+    for path in sorted(set(tables).difference(files)):
+        if (header := find_header(path)) and header.box is None:
+            request.problems.add("Table passed over: its columns do not say how a box is written", path)
     parse = partial(_read_file, display_names=_open_images_names(tables), request=request)
     return read_set_files(request, "CSV", files, parse, lists_every_image=False)
 
@@ -155,7 +159,7 @@ def _read_file(path: str, display_names: dict[str, str], request: Request) -> Se
         if not any(texts) and not (name and "class" in columns):  # an image with no objects
             continue
         values = [to_number(text, line) for text in texts]
-        if not name or math.isnan(sum(values)):
+        if not name or not math.isfinite(sum(values)):
             request.problems.add("Box skipped: its row lacks a class or four numbers", path, f"line {line}")
             images[image].add_unreadable()
         else:
@@ -226,7 +230,7 @@ def _decimal_mark(path: str, header: Header) -> str | None:
 
 def _number(text: str, line: int, decimal_mark: str | None, path: str) -> float:
     """A cell as a number, or NaN. Spreadsheets may write decimal commas, and marks between thousands."""
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text).replace("−", "-")  # noqa: RUF001
+    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     if decimal_mark is None:
         if THOUSANDS[","].fullmatch(text) or THOUSANDS["."].fullmatch(text):
             raise UserError(

@@ -47,8 +47,8 @@ def names_before_upload(stem: str) -> list[str]:
     Servers percent-encode names, turn spaces into underscores and drop punctuation. The same is done to every name
     here, so `back yard (2)` and `9f3e77a1-back_yard_2` both give `back_yard_2`.
     """
-    name = re.split(r"[\\/]", unquote(stem))[-1]
-    names = [re.sub(r"[^-\w.]", "", folded(name).strip().replace(" ", "_"))]
+    name = re.split(r"[\\/]|^[?_]?d=", unquote(stem))[-1]  # Label Studio addresses a local file as ?d=PATH
+    names = [re.sub(r"[^-\w.]", "", "_".join(re.split(r"\s", folded(name).strip())))]
     while prefix := UPLOAD_PREFIX.match(names[-1]):
         names.append(names[-1][prefix.end() :])
     return names
