@@ -3,6 +3,8 @@
 A model learns what most labels say, so it contradicts the few bad ones, even on the images that it was trained on.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -74,6 +76,26 @@ def find_suspects(matches: Matches, num_classes: int) -> list[Suspect]:
             fault, rival = Fault.WRONG_CLASS if is_other_class[box] else Fault.SHIFTED_BOX, int(rivals[box])
         suspects.append(Suspect(fault, float(suspicion[box]), int(box_images[box]), box, rival))
     return sorted(suspects, key=lambda suspect: -suspect.suspicion)
+
+
+def suspect_images(suspects: Sequence[Suspect], matches: Matches) -> list[tuple[float, list[Suspect]]]:
+    """Group sorted suspects by their image, and rank the images.
+
+    An image is as suspicious as its worst suspect, and more so the larger the part of its objects that is in doubt.
+
+    Returns:
+        For each image with suspects, its suspicion from 0 to 1 and its suspects. The likeliest come first.
+    """
+    by_image = defaultdict(list)
+    for suspect in suspects:
+        by_image[suspect.image].append(suspect)
+    ranked, labelled = [], np.diff(matches.truth.starts).tolist()
+    for image, own in by_image.items():
+        worst, *others = own
+        objects = labelled[image] + sum(suspect.fault is Fault.MISSING_BOX for suspect in own)
+        in_doubt = sum(suspect.suspicion for suspect in others) / objects
+        ranked.append((worst.suspicion + (1 - worst.suspicion) * in_doubt, own))
+    return sorted(ranked, key=lambda pair: -pair[0])
 
 
 def _doubt(matches: Matches, sureness: np.ndarray) -> np.ndarray:

@@ -18,7 +18,6 @@ from detector.metrics.curves import class_curves
 from detector.metrics.errors import Error, confusion_matrix, error_costs
 from detector.metrics.matching import Matches, match
 from detector.metrics.scores import Scores
-from detector.metrics.suspects import find_suspects
 from detector.report import plots
 from detector.report.advice import ERRORS, advice, verdict
 from detector.report.galleries import miss_tiles, unlabelled_tiles
@@ -53,8 +52,7 @@ def write_report(
     write_csv(out / "per_class.csv", [{"class": name, **asdict(row)} for name, row in scores.per_class.items()])
     matches = match(records, detections)
     overlap = overlap or overlap_with_training(out, matches.truth)
-    suspects = find_suspects(matches, len(classes))
-    write_suspects(out, suspects, matches, classes)
+    faults = write_suspects(out, matches, classes)
     costs = error_costs(matches, len(classes))
     if len(classes) == 1:
         del costs[Error.WRONG_CLASS], costs[Error.WRONG_CLASS_AND_POOR_BOX]
@@ -72,7 +70,7 @@ def write_report(
         scores=scores,
         verdict=verdict(scores, confusion),
         overlap=overlap.describe("scored") if overlap else "",
-        suspects=Counter(suspect.fault.value for suspect in suspects),
+        suspects=Counter(fault.value for fault in faults),
         advice=advice(scores, costs, confusion, classes, history),
         costs=sorted(((cost, ERRORS[kind]) for kind, cost in costs.items()), reverse=True),
         loss_plot=plots.loss_plot(history),

@@ -1,24 +1,38 @@
-"""suspects.csv: the labels that are probably wrong, as rows to check in a labelling tool."""
+"""suspects.csv: the images whose labels are probably wrong, as a list to work through in a labelling tool."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from detector.errors import some
 from detector.metrics.matching import Matches
-from detector.metrics.suspects import Fault, Suspect
+from detector.metrics.suspects import Fault, Suspect, find_suspects, suspect_images
 from detector.report.spreadsheet import write_csv
 
-FILE = "suspects.csv"
-COLUMNS = ("image", "problem", "suspicion", "label", "detected", "x1", "y1", "x2", "y2", "reason")
+COLUMNS = ("image", "suspicion", "problem", "label", "detected", "x1", "y1", "x2", "y2", "reason", "also")
+MAX_OTHERS = 50  # a spreadsheet's cell holds only so much
 
 
-def write_suspects(out: Path, suspects: Sequence[Suspect], matches: Matches, classes: Sequence[str]) -> None:
-    """Write `out/suspects.csv`, with a row for each suspect. Its box is the label's, or else the detection's."""
-    rows = [dict(zip(COLUMNS, _cells(suspect, matches, classes), strict=True)) for suspect in suspects]
-    write_csv(out / FILE, rows, COLUMNS)
+def write_suspects(out: Path, matches: Matches, classes: Sequence[str]) -> list[Fault]:
+    """Write `out/suspects.csv`, and return the fault in each of its rows.
+
+    A row is one image. It describes the likeliest mistake in full, and lists the image's others briefly.
+    """
+    ranked = suspect_images(find_suspects(matches, len(classes)), matches)
+    rows = []
+    for suspicion, (worst, *others) in ranked:
+        image = os.path.abspath(matches.truth.paths[worst.image])
+        briefs = [
+            "{problem} at ({x1} {y1} {x2} {y2})".format_map(_described(other, matches, classes)) for other in others
+        ]
+        cells = {"image": image, "suspicion": round(suspicion, 3), "also": some(briefs, MAX_OTHERS)}
+        rows.append(cells | _described(worst, matches, classes))
+    write_csv(out / "suspects.csv", rows, COLUMNS)
+    return [suspects[0].fault for _, suspects in ranked]
 
 
-def _cells(suspect: Suspect, matches: Matches, classes: Sequence[str]) -> tuple[object, ...]:
+def _described(suspect: Suspect, matches: Matches, classes: Sequence[str]) -> dict[str, object]:
+    """Return the cells for one suspect. Its box is the label's, or else the detection's."""
     label = detected = ""
     confidence = iou = 0.0
     if suspect.detection is not None:
@@ -33,6 +47,5 @@ def _cells(suspect: Suspect, matches: Matches, classes: Sequence[str]) -> tuple[
         Fault.SHIFTED_BOX: f"The model finds {seen} beside the label, at an IoU of only {iou:.2f}.",
         Fault.BOX_ON_NOTHING: f"Labelled {label}, but the model finds next to nothing there.",
     }
-    image = os.path.abspath(matches.truth.paths[suspect.image])
-    corners = (round(value) for value in box.tolist())
-    return image, suspect.fault.value, round(suspect.suspicion, 3), label, detected, *corners, reasons[suspect.fault]
+    cells = {"problem": suspect.fault.value, "label": label, "detected": detected, "reason": reasons[suspect.fault]}
+    return {**cells, **dict(zip(("x1", "y1", "x2", "y2"), map(round, box.tolist()), strict=True))}

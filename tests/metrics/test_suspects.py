@@ -1,9 +1,11 @@
 import csv
+from pathlib import Path
 
 from detector.metrics.matching import match
 from detector.metrics.scores import score
 from detector.metrics.suspects import Fault, find_suspects
 from detector.report.page import write_report
+from detector.report.suspects import write_suspects
 from tests.metrics.scenes import CAT, CLASSES, DOG, found, record, square
 
 LABELS = [(CAT, square(0)), (DOG, square(1))]
@@ -26,6 +28,13 @@ def test_each_fault_is_found_once_and_good_labels_are_left_alone():
     assert sorted((suspect.image, suspect.fault) for suspect in suspects) == list(enumerate(SPOILT))
     assert {suspect.fault for suspect in suspects[:2]} == {Fault.WRONG_CLASS, Fault.SHIFTED_BOX}
     assert [suspect.suspicion for suspect in suspects] == sorted((s.suspicion for s in suspects), reverse=True)
+
+
+def test_an_image_with_several_faults_is_one_row_and_ranks_higher(tmp_path):
+    write_suspects(tmp_path, match(*split(SPOILT[Fault.MISSING_BOX], [])), CLASSES)
+    with (tmp_path / "suspects.csv").open(encoding="utf-8", newline="") as file:
+        rows = [(Path(row["image"]).name, row["also"]) for row in csv.DictReader(file)]
+    assert rows == [("1.png", "missing box at (30 0 40 10)"), ("0.png", "")]
 
 
 def test_a_model_that_finds_nothing_accuses_no_label():
