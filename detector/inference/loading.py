@@ -119,8 +119,8 @@ def load(options: Loading, quick_start: bool = False) -> Loaded:
 
     Args:
         options: the model's file, and how to run it.
-        quick_start: with `runtime="auto"` on a CPU, take the runtime that is ready soonest instead of the one that
-            runs fastest, and compute in fp32. This suits a process that ends after a few pictures.
+        quick_start: with `runtime="auto"` on a CPU, compute in fp32, and run a network in PyTorch instead of waiting
+            to convert it. This suits a process that ends after a few pictures.
     """
     path = options.file()
     runtimes = EXPORT_RUNTIMES.get(path.suffix, NETWORK_RUNTIMES)
@@ -135,8 +135,10 @@ def load(options: Loading, quick_start: bool = False) -> Loaded:
 def _open_export(path: Path, options: Loading, quick_start: bool) -> Loaded:
     runtimes = EXPORT_RUNTIMES[path.suffix]
     name = runtimes[0] if options.runtime == "auto" else options.runtime
-    if options.runtime == "auto" and "onnxruntime" in runtimes and (quick_start or _onnx_device(options) != "cpu"):
+    if options.runtime == "auto" and "onnxruntime" in runtimes and _onnx_device(options) != "cpu":
         name = "onnxruntime"
+    if quick_start and path.suffix == ".onnx":
+        options = replace(options, precision="fp32")  # as its checkpoint would run
     spec, runtime = EXPORT_OPENERS[name](path, options)
     if options.device and _device(options) != "cpu" and " on cpu" in runtime.name:
         advice = " For CUDA, install onnxruntime-gpu." if "onnxruntime" in runtimes else ""
@@ -199,13 +201,17 @@ def _refuse_export(path: Path) -> NoReturn:
 def _device(options: Loading) -> str:
     if options.device:
         return options.device.replace("cpu:0", "cpu")
-    # Importing torch to ask it takes a second or more, so look for a sign of a GPU first.
-    may_have_gpu = platform.system() == "Darwin" or os.path.exists("/dev/kfd") or shutil.which("nvidia-smi")
-    return str(best_device()) if may_have_gpu else "cpu"
+    return str(best_device()) if _may_have_gpu() else "cpu"
+
+
+def _may_have_gpu() -> bool:
+    """Look for a sign of a GPU, since importing a library to ask it takes up to seconds."""
+    return platform.system() == "Darwin" or os.path.exists("/dev/kfd") or shutil.which("nvidia-smi") is not None
 
 
 def _onnx_device(options: Loading) -> str:
-    if options.device and not options.device.startswith("cuda"):
+    may_use_cuda = options.device.startswith("cuda") if options.device else _may_have_gpu()
+    if not may_use_cuda:
         return "cpu"
     from detector.inference.runtimes.ort import has_cuda
 

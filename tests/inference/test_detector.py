@@ -176,7 +176,7 @@ def test_an_export_runs_with_no_torch_and_no_telemetry(checkpoint, tmp_path):
     program = """
 import os, sys
 from detector.commands.main import main
-for runtime in ("auto", "openvino"):
+for runtime in ("auto", "onnxruntime"):
     main(["predict", "weights=model.onnx", "source=a.jpg", f"runtime={runtime}"])
 assert not {"torch", "lightning", "timm"} & sys.modules.keys()
 from openvino_telemetry import Telemetry
