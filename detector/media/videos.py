@@ -46,8 +46,10 @@ class Frame(NamedTuple):
 def is_video(name: str) -> bool:
     """Return whether a file is a video, or a picture with several frames such as an animated GIF."""
     suffix = suffix_of(name)
-    if suffix in VIDEO_SUFFIXES or (suffix in IMAGE_SUFFIXES and suffix not in ANIMATION_SUFFIXES):
-        return suffix in VIDEO_SUFFIXES
+    if suffix in VIDEO_SUFFIXES:
+        return True
+    if suffix in IMAGE_SUFFIXES and suffix not in ANIMATION_SUFFIXES:
+        return False
     try:
         with Image.open(name) as image:
             if not getattr(image, "is_animated", False):
@@ -56,7 +58,8 @@ def is_video(name: str) -> bool:
             image.seek(1)
             return image.size == size  # a TIFF's smaller second page is a preview
     except DECODING_ERRORS:
-        return suffix not in ANIMATION_SUFFIXES  # FFmpeg knows more formats than we have suffixes for
+        # FFmpeg knows more formats than we have suffixes for. But it would show a text file as a video of its lines.
+        return suffix not in {*ANIMATION_SUFFIXES, ".txt"}
 
 
 def frame_count(name: str) -> int | None:

@@ -84,6 +84,14 @@ def test_a_picture_with_several_frames_is_a_video(tmp_path, suffix):
     assert frames[0].fps == (30 if suffix == "tif" else 10)
 
 
+def test_a_file_with_an_unknown_suffix_is_judged_by_its_content(tmp_path):
+    video = save_video(tmp_path / "a.avi").rename(tmp_path / "recording.001")
+    Image.fromarray(photo()).save(picture := tmp_path / "upload", "JPEG")
+    (text := tmp_path / "list.txt").write_text("a.jpg\n" * 1000)
+    assert [is_video(str(path)) for path in (video, picture, text)] == [True, False, False]
+    assert numbers(video) == list(range(5))
+
+
 def test_a_file_without_frames_is_named(tmp_path):
     (tmp_path / "a.mp4").write_text("junk")
     with pytest.raises(UserError, match=r"No frame could be read from .*a\.mp4"):
