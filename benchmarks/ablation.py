@@ -6,15 +6,12 @@ Runs last equally many steps, so a part's cost in time is not counted. They shar
 """
 
 import argparse
-import json
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from statistics import mean, stdev
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -23,7 +20,6 @@ from shared import print_table
 
 from detector import train
 from detector.assign.ignore import ignore_mask
-from detector.commands import jobs
 from detector.console import console
 from detector.hardware import cores
 from detector.loss import YoloLoss
@@ -55,8 +51,8 @@ class PerLayer(YoloLoss):
 VARIANTS = {
     "default": [],
     "ignore mask: none": ["loss.ignore_iou=null"],
-    "ignore mask: across the batch": AcrossTheBatch,
-    "ignore mask: per layer": PerLayer,
+    "ignore mask: across the batch": ["loss._target_=ablation.AcrossTheBatch"],
+    "ignore mask: per layer": ["loss._target_=ablation.PerLayer"],
     **{f"box loss: {name}": [f"loss.box={name}"] for name in ("diou", "giou", "iou", "mse")},
     **{f"assigner: {name}": [f"assigner={name}"] for name in ("yolo", "max_iou")},
     "no box voting": ["model.voting=false"],
@@ -66,11 +62,10 @@ VARIANTS = {
 
 
 def validation_ap(name: str, arguments: list[str]) -> float:
-    console.quiet, variant = True, VARIANTS[name]
-    overrides, loss = (variant, YoloLoss) if isinstance(variant, list) else ([], variant)
-    with TemporaryDirectory() as out, patch.object(jobs, "YoloLoss", loss):
-        train(*arguments, *overrides, "trainer.check_val_every_n_epoch=1000000", "logger=[]", f"out={out}")
-        return 100 * json.loads(Path(out, "metrics.json").read_text())["map"]
+    console.quiet = True
+    with TemporaryDirectory() as out:
+        only_at_the_end = "trainer.check_val_every_n_epoch=1000000"
+        return 100 * train(*arguments, *VARIANTS[name], only_at_the_end, "logger=[]", f"out={out}").scores["map"]
 
 
 def main() -> None:

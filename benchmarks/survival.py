@@ -33,7 +33,7 @@ def kills(data: Path, out: Path, count: int) -> None:
             process.kill()
         torn += any(out.glob(".*.partial"))
         load_network(last)
-        steps.append(read_checkpoint(last)["training"]["clock"]["step"])
+        steps.append(read_checkpoint(last)["global_step"])
     run(*command)
     assert steps == sorted({*steps})
     print(f"{count} kills, {torn} of them during a write. Each last.ckpt opened and resumed, at steps {steps}.")

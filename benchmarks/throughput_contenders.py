@@ -38,12 +38,11 @@ def bare(job: dict) -> float:
     """Our network alone: forward and backward on one batch, with no data, loss, optimiser or average."""
     from detector.hardware import fast_dtype, keep_freed_memory
     from detector.model.checkpoint import load_network
-    from detector.model.finetune import freeze
-    from detector.model.folding import folded
+    from detector.model.trainable import training_copy
 
     keep_freed_memory()
-    freeze(network := load_network(Path(job["weights"])), job["freeze"])
-    network = folded(network, lambda norm: not norm.weight.requires_grad).to(DEVICE, memory_format=torch.channels_last)
+    network = training_copy(load_network(Path(job["weights"])), job["freeze"])
+    network.to(DEVICE, memory_format=torch.channels_last)
     images = torch.randint(256, (job["batch"], job["size"], job["size"], 3), dtype=torch.uint8, device=DEVICE)
     dtype = fast_dtype(DEVICE)
 
@@ -93,15 +92,15 @@ def our_loader(job: dict) -> float:
     from detector.boxes.anchors import fit_anchors
     from detector.commands.augmentation import pipelines
     from detector.commands.config import compose
-    from detector.data.batches import Batches
+    from detector.data.batches import TrainBatches
     from detector.data.framing import input_shapes
-    from detector.data.sampler import SizeSchedule, StepSampler
+    from detector.data.sampler import PlanSampler, SizeSchedule
     from detector.data.samples import Samples
     from detector.datasets.reading import read_dataset
     from detector.datasets.source import DataSource
     from detector.hardware import keep_freed_memory
     from detector.model.architectures import ModelConfig, describe
-    from detector.training.job import CACHE_DETAIL
+    from detector.training.datamodule import CACHE_DETAIL
 
     keep_freed_memory()  # as in training
     cv2.setNumThreads(0)
@@ -112,8 +111,8 @@ def our_loader(job: dict) -> float:
     augment = pipelines(compose("train", ["augment.mosaic.p=1"]).augment)
     anchors = fit_anchors(input_shapes(records, (size, size), None, True) / size, 9).tolist()
     spec = describe(ModelConfig("darknet53", size), ["any"], size, anchors)
-    batches = Batches(samples, spec, LabelEncoder(0.2), *augment, seed=0)
-    plans = iter(StepSampler(len(samples), job["batch"], SizeSchedule(size, size), 0, lambda _: 0))
+    batches = TrainBatches(samples, spec, LabelEncoder(0.2), *augment, seed=0)
+    plans = iter(PlanSampler(len(samples), job["batch"], SizeSchedule(size, size), 0, lambda _: 0))
     return rate(lambda: batches[next(plans)], job)
 
 
@@ -135,7 +134,7 @@ def loss_alone(job: dict) -> float:
     from detector.assign.encoder import LabelEncoder
     from detector.boxes.padded import PaddedBoxes
     from detector.boxes.priors import Priors
-    from detector.loss import LossConfig, Targets, YoloLoss
+    from detector.loss import Targets, YoloLoss
     from detector.model.checkpoint import load_network
 
     spec, size, batch = load_network(Path(job["weights"])).spec, job["size"], job["batch"]
@@ -143,7 +142,7 @@ def loss_alone(job: dict) -> float:
     truth = PaddedBoxes(torch.cat([0.8 * corners, 0.8 * corners + 4 + 0.15 * sides], 2), torch.zeros(batch, 300).long())
     targets = Targets(truth, truth.boxes[:, :0], LabelEncoder(0.2).positives(truth, spec.scales, size, size))
     targets = tree_map(lambda tensor: tensor.to(DEVICE), targets)
-    priors, loss = Priors.of(spec.scales, size, size, DEVICE), YoloLoss(LossConfig())
+    priors, loss = Priors.of(spec.scales, size, size, DEVICE), YoloLoss()
     logits = torch.randn(batch, len(priors.centres), 5 + len(spec.classes), device=DEVICE).mul(0.3).requires_grad_()
     return rate(lambda: sum(loss(logits, priors, targets, size * size)).backward(), job)
 

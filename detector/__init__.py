@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from detector.data.augment.crops import IoUConstrainedCrop
     from detector.errors import UserError
     from detector.inference.detector import Detector
+    from detector.training.datamodule import DetectionDataModule
+    from detector.training.module import DetectorModule
 
 # These libraries call home on import unless told otherwise.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
@@ -17,9 +19,19 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
-__all__ = ["Detector", "IoUConstrainedCrop", "MaxIoUAssigner", "UserError", "train"]
+__all__ = [
+    "DetectionDataModule",
+    "Detector",
+    "DetectorModule",
+    "IoUConstrainedCrop",
+    "MaxIoUAssigner",
+    "UserError",
+    "train",
+]
 _HOMES = {
+    "DetectionDataModule": "training.datamodule",
     "Detector": "inference.detector",
+    "DetectorModule": "training.module",
     "IoUConstrainedCrop": "data.augment.crops",
     "MaxIoUAssigner": "assign.max_iou",
     "UserError": "errors",

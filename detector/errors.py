@@ -10,6 +10,16 @@ class UserError(Exception):
     """A mistake that the user can mend. The message names the cause, the file and the way out, in a line or two."""
 
 
+class DivergedError(UserError):
+    """Training has made the loss or a weight NaN or infinite."""
+
+    def __init__(self, step: int, lr: float) -> None:
+        super().__init__(
+            f"The loss is no longer finite at step {step}; any checkpoint saved before is intact. "
+            f"Try a lower learning rate, such as optim.lr={lr / 4:g}, or trainer.precision=32."
+        )
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a misspelt word to the valid one, or lists the valid ones if none is near."""
     choices = sorted(choices)

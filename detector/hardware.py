@@ -1,4 +1,4 @@
-"""What this machine does fast."""
+"""What this machine offers, and the settings that are fastest on it."""
 
 from __future__ import annotations
 
@@ -7,44 +7,80 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from detector.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
+PRECISIONS = {"32-true": "float32", "bf16-mixed": "bfloat16", "16-mixed": "float16"}  # Lightning's names, and torch's
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt's parameters
 
 
 def cores() -> int:
-    """The cores that this process may use."""
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def shared_memory() -> int:
-    """Free bytes of the memory that processes share. Containers often have only 64 MB."""
+    """Return the free bytes of the memory that processes share. Containers often have only 64 MB."""
     return shutil.disk_usage("/dev/shm").free if sys.platform == "linux" else sys.maxsize
 
 
 def cpu_has_bf16() -> bool:
-    """Whether bf16 is native. Emulated, it is slower than fp32."""
+    """Return whether the CPU computes in bf16 natively. Emulated, it is slower than fp32."""
     import torch
 
     return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
 
 
 def best_device() -> torch.device:
+    """Return an NVIDIA GPU if there is one, or else an Apple GPU, or else the CPU."""
     import torch
 
     return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """The narrowest type that `device` runs a network in natively."""
+    """Return the smallest floating-point type in which `device` runs a network natively."""
     import torch
 
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     return torch.bfloat16 if device.type == "cpu" and cpu_has_bf16() else torch.float32
+
+
+def autocast_dtype(precision: str) -> torch.dtype:
+    """Return the type in which a network computes under one of Lightning's `precision` settings."""
+    import torch
+
+    if precision not in PRECISIONS:
+        raise UserError(
+            f"precision={precision} is not supported: boxes need fp32. Choose from {', '.join(PRECISIONS)}."
+        )
+    return getattr(torch, PRECISIONS[precision])
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Return channels-last, which is faster, except on Apple GPUs: there it can give BatchNorm wrong gradients."""
+    import torch
+
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+@contextmanager
+def without_cudnn_tuning() -> Iterator[None]:
+    """Keep cuDNN from timing its kernels on each new input shape."""
+    from torch.backends import cudnn
+
+    was_on, cudnn.benchmark = cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        cudnn.benchmark = was_on
 
 
 def keep_freed_memory() -> None:

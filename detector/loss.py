@@ -1,7 +1,8 @@
-"""YOLOv3's loss: box, objectness and class terms, in fp32, with no loop over images or boxes and no host sync."""
+"""YOLOv3's loss: its box, objectness and class terms. It runs in fp32, with no loop over images and no host sync."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from msgspec import Meta
@@ -14,6 +15,7 @@ from detector.boxes.iou import area, matched_ciou, matched_diou, matched_giou, m
 from detector.boxes.padded import PaddedBoxes
 from detector.boxes.priors import Priors
 from detector.model.spec import BOX_VALUES
+from detector.settings import checked, preset
 
 IOU_FAMILY = {"ciou": matched_ciou, "diou": matched_diou, "giou": matched_giou, "iou": matched_iou}
 
@@ -22,42 +24,61 @@ NonNegative = Annotated[float, Meta(ge=0)]
 
 @dataclass(frozen=True)
 class LossConfig:
-    """The `loss.*` keys; conf/loss/default.yaml explains them. The defaults here are the plain sum of the terms."""
+    """The `loss.*` keys; conf/loss/default.yaml explains them, and has their defaults."""
 
-    box: Literal["ciou", "diou", "giou", "iou", "mse"] = "ciou"
-    box_weight: NonNegative = 1.0
-    objectness_weight: NonNegative = 1.0
-    class_weight: NonNegative = 1.0
-    objectness_target: Literal["iou", "one"] = "iou"
-    ignore_iou: Annotated[float, Meta(gt=0, le=1)] | None = 0.7
-    label_smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0.0
-    focal_gamma: NonNegative = 0.0
+    box: Literal["ciou", "diou", "giou", "iou", "mse"]
+    box_weight: NonNegative
+    objectness_weight: NonNegative
+    class_weight: NonNegative
+    objectness_target: Literal["iou", "one"]
+    ignore_iou: Annotated[float, Meta(gt=0, le=1)] | None
+    label_smoothing: Annotated[float, Meta(ge=0, lt=1)]
+    focal_gamma: NonNegative
 
 
 class Targets(NamedTuple):
-    truth: PaddedBoxes
-    regions: Tensor  # [B, R, 4] difficult and crowd objects, padded like `truth`
-    positives: Positives
+    """What the loss compares a batch's predictions with. Boxes are xyxy, in pixels of the network's input."""
+
+    truth: PaddedBoxes  # the objects to find
+    regions: Tensor  # [B, R, 4] difficult and crowd objects, padded like `truth`; they are not background
+    positives: Positives  # which prior predicts which object
 
 
 class LossTerms(NamedTuple):
-    """Weighted sums over the batch. The caller divides them by the number of positives on all devices."""
+    """Weighted sums over the batch. Training divides them by the number of positives on all devices."""
 
     box: Tensor
     objectness: Tensor
     classes: Tensor
 
 
+def named_terms(result: LossTerms | Mapping[str, Tensor] | Tensor) -> Mapping[str, Tensor]:
+    """Return what a loss module returned as terms under the names that they are logged with."""
+    if isinstance(result, LossTerms):
+        return {"box": result.box, "objectness": result.objectness, "class": result.classes}
+    return result if isinstance(result, Mapping) else {"loss": result}
+
+
 class YoloLoss(nn.Module):
-    def __init__(self, config: LossConfig) -> None:
+    """YOLOv3's loss.
+
+    Args:
+        settings: Any `loss.*` keys, such as `box="giou"`. The others have their values from conf/loss/default.yaml.
+    """
+
+    def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.config = config
+        defaults = {key: value for key, value in preset("loss").items() if key != "_target_"}
+        self.config = checked(LossConfig, defaults | settings, "loss")
 
     def forward(self, logits: Tensor, priors: Priors, targets: Targets, pixels: int) -> LossTerms:
-        """
+        """Return the terms for one batch.
+
         Args:
-            logits: [B, P, 5 + classes] from the network.
-            pixels: the input's height times its width.
+            logits: [B, P, 5 + classes], the network's output for each of the P priors.
+            priors: The anchor and grid cell of each prior, which turn its logits into a box.
+            targets: The labels of the B images.
+            pixels: The input's height times its width.
         """
         image, prior, box = targets.positives
         chosen, chosen_priors = logits[image, prior].float(), priors.take(prior)
@@ -77,7 +98,7 @@ class YoloLoss(nn.Module):
         objectness = self._cross_entropy(logits[..., 4].float(), wanted) * counted
 
         class_logits, smoothing = chosen[:, BOX_VALUES:], self.config.label_smoothing
-        # Smoothing spreads its share evenly over the classes, so the targets still sum to 1.
+        # Smoothing spreads its probability evenly over the classes, so the targets still sum to 1.
         classes = torch.full_like(class_logits, smoothing / class_logits.shape[1])
         classes.scatter_add_(1, targets.truth.labels[image, box, None], one[:, None] - smoothing)
         return LossTerms(
@@ -87,7 +108,7 @@ class YoloLoss(nn.Module):
         )
 
     def ignored(self, logits: Tensor, priors: Priors, targets: Targets) -> Tensor:
-        """[B, P] bool: predictions that, unless they are positives, are left out of the objectness term."""
+        """Return [B, P] bool: the predictions that the objectness term leaves out, unless they are positives."""
         predicted = priors.decode(logits[..., :4])
         if self.config.ignore_iou is None:  # difficult and crowd objects are still not background
             return ignore_mask(predicted, targets.truth.boxes[:, :0], targets.regions, 0.5)
@@ -102,6 +123,9 @@ class YoloLoss(nn.Module):
 
 
 def _original_box_loss(offsets: Tensor, wanted: Tensor) -> Tensor:
-    """[N] the terms whose gradient is Darknet's `output - target`: cross-entropy on the centre, squares on the size."""
+    """Return the paper's [N] box losses: cross-entropy on the centre, and squared error on the size.
+
+    Their gradient is Darknet's `output - target`.
+    """
     centre = F.binary_cross_entropy_with_logits(offsets[:, :2], wanted[:, :2].clamp(0, 1), reduction="none")
     return (centre + (offsets[:, 2:] - wanted[:, 2:]).square() / 2).sum(dim=1)

@@ -11,7 +11,7 @@ from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import read_checkpoint, save_checkpoint
 from detector.training.module import DetectorModule
 from tests.inference.models import assert_same, photo, small_network
-from tests.training.test_runs import PLAIN, at_step, interrupt, metrics
+from tests.training.helpers import NO_AUGMENTATION, at_step, interrupt, metrics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
@@ -27,7 +27,7 @@ def on_gpu(quick, tmp_path):
 def test_a_few_images_are_overfitted_and_score_the_same_on_the_cpu(on_gpu, tmp_path, choice):
     write_shapes(tmp_path / "few", {"train": 6}, side=96)
     few = [f"data.root={tmp_path / 'few'}", "data.val_share=0"]
-    train(*on_gpu, *few, *PLAIN, choice, "epochs=200", "optim.thaw_steps=3", "optim.lr=5e-3")
+    train(*on_gpu, *few, *NO_AUGMENTATION, choice, "epochs=200", "optim.thaw_steps=3", "optim.lr=5e-3")
     assert metrics(tmp_path / "run")["map_50"] > 0.95
     for device in ("cpu", "cuda"):
         options = [f"weights={tmp_path / 'run'}", "split=train", "runtime=torch", f"device={device}"]
@@ -39,11 +39,11 @@ def test_a_few_images_are_overfitted_and_score_the_same_on_the_cpu(on_gpu, tmp_p
 def test_a_step_never_waits_for_the_gpu(on_gpu, monkeypatch, precision):
     original, checked = DetectorModule.training_step, []
 
-    def training_step(self, batch, index):
-        torch.cuda.set_sync_debug_mode("error" if index > 1 else "default")  # the first makes the priors
+    def training_step(self, batch, batch_idx):
+        torch.cuda.set_sync_debug_mode("error" if self.global_step > 1 else "default")  # the first makes the priors
         try:
-            checked.append(batch.pieces[0].images.is_cuda)
-            return original(self, batch, index)
+            checked.append(batch.micro_batches[0].images.is_cuda)
+            return original(self, batch, batch_idx)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
@@ -57,7 +57,7 @@ def test_a_run_that_is_stopped_on_the_gpu_carries_on_anywhere(on_gpu, tmp_path, 
     with at_step(4, interrupt), pytest.raises(SystemExit, match=str(128 + signal.SIGINT)):
         train(*on_gpu, "trainer.max_steps=10")
     train(f"resume={tmp_path / 'run'}", f"trainer.accelerator={then}")
-    assert read_checkpoint(tmp_path / "run/last.ckpt")["training"]["clock"]["step"] == 10
+    assert read_checkpoint(tmp_path / "run/last.ckpt")["global_step"] == 10
 
 
 def test_replayed_graphs_find_what_the_cpu_finds(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from detector.assign.max_iou import MaxIoUAssigner
 from detector.boxes.anchors import Scale
 from detector.boxes.padded import PaddedBoxes
 from detector.boxes.priors import Priors
-from detector.loss import LossConfig, Targets, YoloLoss
+from detector.loss import Targets, YoloLoss
 from tests.assign.scenes import iou, labelled, scattered_boxes, share_inside
 
 HEIGHT, WIDTH, CLASSES = 32, 64, 3
@@ -25,6 +25,11 @@ OUTSIDE = {
     "giou": ops.generalized_box_iou_loss,
     "iou": lambda a, b: 1 - ops.box_iou(a[None], b[None])[0, 0],
 }
+
+
+def plain_sum(**changes):
+    """The settings of a loss whose terms are not weighted."""
+    return YoloLoss(**{"box_weight": 1.0, "objectness_weight": 1.0} | changes).config
 
 
 def targets_for(images, regions=None, assigner=None):
@@ -47,7 +52,7 @@ def random_case(seed, most=4, assigner=None):
 
 def terms_and_gradient(config, logits, targets, loss=None):
     logits = logits.clone().requires_grad_()
-    loss = YoloLoss(config) if loss is None else loss
+    loss = YoloLoss(**vars(config)) if loss is None else loss
     terms = torch.stack([*loss(logits, PRIORS, targets, HEIGHT * WIDTH)])
     return terms.detach(), torch.autograd.grad(terms.sum(), logits)[0]
 
@@ -98,7 +103,7 @@ def slowly(config, logits, targets):
     ids=str,
 )
 def test_agrees_with_the_slow_version_in_value_and_gradient(options, assigner):
-    config = LossConfig(**{"ignore_iou": 0.3} | options)
+    config = plain_sum(**{"ignore_iou": 0.3} | options)
     for seed in range(2):
         logits, targets = random_case(seed, assigner=assigner)
         wanted = terms_and_gradient(config, logits, targets, lambda x, _, t, __: slowly(config, x, t))
@@ -127,7 +132,7 @@ def test_a_whole_loss_on_paper(box, wanted):
     truth = PaddedBoxes(torch.tensor([[[8.0, 8, 40, 24]]]), torch.tensor([[0]]))
     targets = Targets(truth, truth.boxes[:, :0], LabelEncoder().positives(truth, scales, 32, 96))
     logits = [[0, 0, 0, 0, log(3), log(4), 0], [-log(7), 0, 0, -log(2), 9, 9, 9], [0, 0, 0, 0, -log(3), 9, 9]]
-    terms = YoloLoss(LossConfig(box=box))(torch.tensor([logits]), Priors.of(scales, 32, 96), targets, 32 * 96)
+    terms = YoloLoss(**vars(plain_sum(box=box)))(torch.tensor([logits]), Priors.of(scales, 32, 96), targets, 32 * 96)
     assert terms.box.item() == pytest.approx(wanted, abs=1e-5)
     assert terms.objectness.item() == pytest.approx(-log(3 / 4) / 3 - log(1 / 4) * 2 / 3 - log(3 / 4))
     assert terms.classes.item() == pytest.approx(-log(4 / 5) - log(1 / 2))
@@ -145,7 +150,7 @@ def aimed_at(box, prior, images):
 def test_a_box_excuses_predictions_in_its_own_image_only(copies):
     box, far = (4, 4, 20, 20), (54, 20, 62, 32)
     targets = targets_for([[box] + [far] * copies, [far]])
-    _, gradient = terms_and_gradient(LossConfig(), aimed_at(box, 0, images=2), targets)
+    _, gradient = terms_and_gradient(plain_sum(), aimed_at(box, 0, images=2), targets)
     assert gradient[:, 0, 4].tolist() == [0, 0.5]
 
 
@@ -153,19 +158,19 @@ def test_a_box_excuses_predictions_in_its_own_image_only(copies):
 def test_a_box_excuses_predictions_on_the_layers_that_do_not_encode_it(box, prior):
     targets = targets_for([[box]])
     assert (targets.positives.prior.item() < COARSE) != (prior < COARSE)
-    _, gradient = terms_and_gradient(LossConfig(), aimed_at(box, prior, images=1), targets)
+    _, gradient = terms_and_gradient(plain_sum(), aimed_at(box, prior, images=1), targets)
     assert gradient[0, prior, 4] == 0
 
 
 def test_a_difficult_object_is_neither_positive_nor_background():
     box = (4, 4, 20, 20)
-    _, gradient = terms_and_gradient(LossConfig(), aimed_at(box, 0, images=2), targets_for([[], []], [[box], []]))
+    _, gradient = terms_and_gradient(plain_sum(), aimed_at(box, 0, images=2), targets_for([[], []], [[box], []]))
     assert gradient[:, 0, 4].tolist() == [0, 0.5]
 
 
 def test_a_batch_is_the_sum_of_its_images():
     logits, targets = random_case(0)
-    config, alone = LossConfig(ignore_iou=0.3), []
+    config, alone = plain_sum(ignore_iou=0.3), []
     for n in range(len(logits)):
         truth = PaddedBoxes(*(part[n : n + 1] for part in targets.truth))
         own = Targets(truth, targets.regions[n : n + 1], LabelEncoder(0.5).positives(truth, SCALES, HEIGHT, WIDTH))
@@ -182,7 +187,7 @@ def test_a_batch_is_the_sum_of_its_images():
 def test_stays_finite(box, boxes):
     signs = random_case(0)[0][:1].sign()
     for magnitude, gamma, dtype in ((0, 0, torch.float32), (1e4, 0, torch.bfloat16), (1e4, 0.5, torch.float32)):
-        config = LossConfig(box=box, focal_gamma=gamma)
+        config = plain_sum(box=box, focal_gamma=gamma)
         terms, gradient = terms_and_gradient(config, (signs * magnitude).to(dtype), targets_for([boxes]))
         assert terms.dtype == torch.float32
         assert math.isfinite(terms.sum())
@@ -191,6 +196,6 @@ def test_stays_finite(box, boxes):
 
 @pytest.mark.parametrize(("box", "most"), [("ciou", 40), ("mse", 4)])
 def test_compiles_to_one_graph(box, most):
-    config, case = LossConfig(box=box, label_smoothing=0.1, focal_gamma=1.0), random_case(0, most)
-    compiled = torch.compile(YoloLoss(config), fullgraph=True, backend="eager")
+    config, case = plain_sum(box=box, label_smoothing=0.1, focal_gamma=1.0), random_case(0, most)
+    compiled = torch.compile(YoloLoss(**vars(config)), fullgraph=True, backend="eager")
     torch.testing.assert_close(terms_and_gradient(config, *case, compiled), terms_and_gradient(config, *case))

@@ -1,3 +1,4 @@
+_target_: detector.loss.YoloLoss # or a class of your own; the keys below are its arguments
 box: ciou # diou, giou, iou, or mse for the paper's terms
 box_weight: 5.0
 objectness_weight: 2.5

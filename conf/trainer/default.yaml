@@ -1,6 +1,8 @@
-# Any other argument of Lightning's Trainer can be set as trainer.NAME too.
+# Arguments of Lightning's Trainer. Any other can be set as trainer.NAME too.
 accelerator: auto # CUDA, else Apple's MPS, else the CPU
 devices: auto # every visible GPU
 num_nodes: 1
 precision: auto # bf16-mixed where it is native, 16-mixed on older GPUs, else 32-true
+sync_batchnorm: null # null: where each of several GPUs sees fewer than 16 images at once
+check_val_every_n_epoch: null # null: as often as 3% of the time allows, or every epoch if a callback monitors a score
 log_every_n_steps: 20

@@ -68,4 +68,5 @@ def _corners(centres: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
 
 
-cached_priors = lru_cache(maxsize=64)(Priors.of)
+# Training and inference share the cache, and autograd cannot use a tensor that was made in inference mode.
+cached_priors = lru_cache(maxsize=64)(torch.inference_mode(False)(Priors.of))

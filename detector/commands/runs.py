@@ -7,19 +7,21 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import yaml
+from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
-from detector.commands.config import PATH_KEYS
+from detector.commands.config import PATH_KEYS, literal, plain
+from detector.commands.config.arguments import key_of, quoted_path, split_arguments
+from detector.commands.saved_config import CONFIG, began_in_version_1, saved_config, write_config
 from detector.errors import UserError
-from detector.files import BEST, RUNS, atomic, new_folder
+from detector.files import BEST, METRICS, RUNS, new_folder
 
-CONFIG, METRICS = "config.yaml", "metrics.json"  # the second is written last, and so marks a finished run
 PLACE_KEYS = ("out", "resume", "trainer", "logger", "save_minutes")  # where a run happens, not what it learns
 FIXED_KEYS = {
     "out",
@@ -36,7 +38,7 @@ FIXED_KEYS = {
 
 
 def command_line(*arguments: object) -> str:
-    """A command for the user to paste, in the form in which this one was typed."""
+    """Return a command for the user to paste, in the form in which this one was typed."""
     command, *rest = words = [str(argument) for argument in arguments]
     if (script := Path(sys.argv[0])).parent.name == "scripts" and script.suffix == ".py":
         words = ["python", str(script.with_stem(command)), *rest]
@@ -45,50 +47,67 @@ def command_line(*arguments: object) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
+def data_arguments(cfg: DictConfig) -> list[str]:
+    """Return the arguments that make another command read a run's data set. It takes the classes from the run."""
+    keys = ("root" if cfg.data.root else "download", "format", "train", "val", "test", "names", "unlabelled")
+    arguments = []
+    for key in keys:
+        value = plain(cfg.data[key])
+        if isinstance(value, list):
+            value = f"[{','.join(quoted_path(str(item)) for item in value)}]"
+        if value not in (None, "auto"):
+            arguments.append(f"data.{key}={value}")
+    return arguments
+
+
 def with_absolute_paths(cfg: DictConfig) -> DictConfig:
-    """So that the run can be resumed from any working folder."""
+    """Return `cfg` with absolute paths, so that the run can be resumed from any working folder."""
     cfg = cfg.copy()
+    roots = plain(cfg.data.root) if OmegaConf.is_list(cfg.data.root) else [cfg.data.root]
+
+    def absolute(key: str, value: Any) -> Any:
+        if not isinstance(value, str) or not (path := Path(value).expanduser()).exists():
+            return literal(value) if isinstance(value, str) else value
+        # The readers look under the root first, and beside a link rather than beside its target.
+        may_be_under_root = key.startswith("data.") and key != "data.root"
+        is_under_root = may_be_under_root and any(Path(str(root), path).exists() for root in roots)
+        return literal(value if is_under_root else os.path.abspath(path))
+
     for key in {*PATH_KEYS, "model.pretrained"} - {"out", "resume"}:
-        if isinstance(value := OmegaConf.select(cfg, key), str) and (path := Path(value).expanduser()).exists():
-            # The readers look under the root first, and beside a link rather than beside its target.
-            under_root = key.startswith("data.") and key != "data.root" and Path(str(cfg.data.root), path).exists()
-            OmegaConf.update(cfg, key, value if under_root else os.path.abspath(path))
+        value = plain(OmegaConf.select(cfg, key))
+        if key == "data.root" and isinstance(value, list):
+            cfg.data.root = [absolute(key, root) for root in value]
+        elif isinstance(value, str):
+            OmegaConf.update(cfg, key, absolute(key, value))
     return cfg
 
 
 def identity(cfg: DictConfig) -> dict[Any, Any]:
-    """What must be equal for two configs to be the same run."""
-    plain = OmegaConf.to_container(cfg)
-    assert isinstance(plain, dict)
+    """Return the settings that must be equal for two configs to be the same run."""
+    values: Any = OmegaConf.to_container(cfg)
     placement = ("accelerator", "devices", "num_nodes")
-    trainer = {key: value for key, value in plain["trainer"].items() if key not in placement}
-    return {key: value for key, value in plain.items() if key not in PLACE_KEYS} | {"trainer": trainer}
-
-
-def saved_config(folder: Path) -> DictConfig:
-    try:
-        cfg = OmegaConf.load(folder / CONFIG)
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"{folder} is not a run's folder: it holds no readable {CONFIG}.") from error
-    if not isinstance(cfg, DictConfig) or not cfg.keys() >= {"assigner", "augment", "trainer"}:
-        raise UserError(f"{folder} is not a run's folder: its {CONFIG} is another program's. Choose another.")
-    return cfg
+    trainer = {key: value for key, value in values["trainer"].items() if key not in placement}
+    return {key: value for key, value in values.items() if key not in PLACE_KEYS} | {"trainer": trainer}
 
 
 def resumed(cfg: DictConfig, arguments: Sequence[str]) -> DictConfig:
-    """The config of the run that `cfg.resume` names, with whatever else the arguments set."""
+    """Return the config of the run that `cfg.resume` names, with whatever else the arguments set."""
     folder = Path(cfg.resume).expanduser()
     saved = saved_config(folder := folder.parent if folder.is_file() else folder)
-    for key in {argument.partition("=")[0].lstrip("+~") for argument in arguments}:
+    as_written = OmegaConf.to_container(cfg)  # a `${...}` is to refer to the run's values, not to the defaults
+    for key in map(key_of, split_arguments(arguments)[1]):
         if key in FIXED_KEYS or key.split(".")[0] == "model":
             raise UserError(f"A resumed run keeps its own {key}. To start a new run from its model, use weights=.")
-        OmegaConf.update(saved, key, OmegaConf.select(cfg, key), merge=False, force_add=True)
-    saved.out = saved.resume = str(folder)
+        value: Any = as_written
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        OmegaConf.update(saved, key, value, merge=False, force_add=True)
+    saved.out = saved.resume = literal(str(folder))
     return saved
 
 
 def unfinished_run(cfg: DictConfig) -> Path | None:
-    """The folder to carry on in: the one named by `resume`, or an `out` in which this very run was cut short."""
+    """Return the folder to continue in, if any: that of `resume`, or an `out` in which this same run was stopped."""
     if not (folder := wanted_folder(cfg)) or not (folder / CONFIG).is_file():
         return None
     if (folder / METRICS).exists():
@@ -104,28 +123,47 @@ def unfinished_run(cfg: DictConfig) -> Path | None:
 
 
 def wanted_folder(cfg: DictConfig) -> Path | None:
-    """SLURM starts a requeued job with the same command and the same number, which therefore names its folder."""
+    """Return `out`. Under SLURM its default is named after the job, whose number stays the same when it is requeued."""
     if cfg.out is None and (job := os.environ.get("SLURM_JOB_ID")):
-        return RUNS / f"train-slurm-{job}-{fingerprint(cfg)}"
+        return older_folder(cfg, RUNS.glob(f"train-slurm-{job}-*")) or RUNS / f"train-slurm-{job}-{fingerprint(cfg)}"
     return None if cfg.out is None else Path(str(cfg.out)).expanduser()
 
 
+def older_folder(cfg: DictConfig, folders: Iterable[Path]) -> Path | None:
+    """Find this same run among folders that an earlier release named, by a fingerprint of other keys than today's."""
+    older = (folder for folder in folders if began_in_version_1(folder))
+    return next((folder for folder in older if identity(saved_config(folder)) == identity(cfg)), None)
+
+
 def fingerprint(cfg: DictConfig) -> str:
+    """Return a short hash of a run's `identity`."""
     return sha256(json.dumps(identity(cfg), sort_keys=True).encode()).hexdigest()[:8]
 
 
 def claim_folder(cfg: DictConfig) -> Path:
+    """Return the folder of an earlier start of this run, or else make a new one."""
     return unfinished_run(cfg) or new_folder(wanted_folder(cfg), "train")
 
 
-def write_config(cfg: DictConfig, folder: Path) -> None:
-    """Loggers keep their `${out}`, so that the folder can be moved, and what they take from the environment."""
-    cfg.out = str(folder)
-    plain = OmegaConf.to_container(cfg, resolve=True)
-    assert isinstance(plain, dict)
-    plain |= {"resume": None, "logger": OmegaConf.to_container(cfg.logger) if cfg.get("logger") else {}}
-    with atomic(folder / CONFIG) as file:
-        file.write(OmegaConf.to_yaml(plain).encode())
+@contextmanager
+def working_in(cfg: DictConfig, is_first_rank: bool) -> Iterator[Path]:
+    """Claim and lock the run's folder, and set `cfg.out` to it.
+
+    Only the first rank writes. The others cannot know which numbered folder it takes, and do not need to.
+    """
+    out = claim_folder(cfg) if is_first_rank else wanted_folder(cfg) or RUNS
+    cfg.out = literal(str(out))
+    if not is_first_rank:
+        yield out
+        return
+    try:
+        lock = FileLock(out / ".lock", blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another process is training in {out}. Stop it, or choose another out=.") from None
+    with lock:
+        if not (out / CONFIG).exists():  # it marks the folder as a run's, which a second try may then use
+            write_config(cfg, out)
+        yield out
 
 
 def run_apart(folder: Path) -> tuple[int, bool]:

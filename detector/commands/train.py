@@ -21,37 +21,45 @@ resume           a run's folder to carry on in
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from detector.commands import runs
-from detector.commands.config import compose, plain, typed
+from detector.commands.config import compose, literal, typed
+from detector.commands.saved_config import chosen_values, with_earlier_choices, write_config
 from detector.console import console, say
 from detector.datasets.reading import read_dataset
+from detector.datasets.records import Dataset
 from detector.datasets.source import DataSource
 from detector.datasets.splits import record_splits, recorded_splits, training_splits
 from detector.errors import UserError
-from detector.files import BEST, LAST, write_json
+from detector.files import BEST, LAST, METRICS, write_json
 
 if TYPE_CHECKING:
-    from detector.inference.detector import Detector
+    from lightning.pytorch import Trainer
+
     from detector.inference.scoring import Validation
+    from detector.inference.trained import TrainedDetector
 
 MULTIRUN = {"-m", "--multirun"}
 
 
-def train(*arguments: str) -> Detector:
-    """Run `detector train` with these `key=value` arguments, and return the best model."""
-    from detector.inference.detector import Detector
+def train(*arguments: str) -> TrainedDetector:
+    """Run `detector train` with these `key=value` arguments.
 
-    return Detector.load(run(_config(arguments), interactive=True) / BEST)
+    Returns:
+        The best model. Its `folder` is the run's, and its `scores` are those of metrics.json.
+    """
+    from detector.inference.trained import TrainedDetector
+
+    return TrainedDetector.of_run(run(_config(arguments), from_python=True))
 
 
 def run_arguments(arguments: Sequence[str]) -> None:
+    """Run the command line: one run, or a sweep."""
     if MULTIRUN & {*arguments}:
         from detector.commands.sweep import sweep
 
@@ -60,47 +68,57 @@ def run_arguments(arguments: Sequence[str]) -> None:
         run(_config(arguments))
 
 
-def run(cfg: DictConfig, interactive: bool = False) -> Path:
-    """Train, and return the run's folder. `interactive` says that this process's command line is not the job's."""
+def run(cfg: DictConfig, from_python: bool = False) -> Path:
+    """Read the data, train, and return the run's folder. With several devices, every rank runs this function."""
     earlier = runs.unfinished_run(cfg)
-    source = typed(DataSource, cfg.data, "data")
-    source.keep_clear_of(cfg.out)
-    dataset = read_dataset(source)
-    # A run that failed before its first checkpoint has learnt nothing, and may start again on other images.
-    recorded = recorded_splits(earlier, dataset, source) if earlier and any(earlier.glob("*.ckpt")) else None
-    splits = recorded or training_splits(dataset, source)
-    say(
-        f"{len(splits[0]):,} images to train on and {len(splits[1]):,} to validate on; classes: {len(dataset.classes)}."
-    )
+    dataset = _read_data(cfg, earlier)
 
-    # These take seconds to import, which a mistake in the data should not have to wait for.
-    from detector.commands.jobs import make_job
-    from detector.commands.loggers import make_loggers
-    from detector.model.checkpoint import read_checkpoint
-    from detector.training.recipe import LoopLimits
-    from detector.training.trainer import join_ranks, make_trainer
+    # Lightning takes seconds to import, which a mistake in the data should not have to wait for.
+    from detector.commands.assembly.trainer import placement, quiet_lightning
 
-    last = earlier / LAST if earlier and (earlier / LAST).exists() else None
-    own = {field.name for field in fields(LoopLimits)}
-    trainer = make_trainer({key: value for key, value in plain(cfg.trainer).items() if key not in own})
-    if interactive and trainer.world_size > 1:
-        runs.write_config(cfg, out := runs.claim_folder(cfg))
-        if runs.run_apart(out)[0]:
-            raise UserError(f"Training in {out} did not finish; its output says why.")
-        return out
-    job = make_job(cfg, dataset, *splits, last)
-    ranks = join_ranks(trainer)
-    out = ranks.on_first(lambda: runs.claim_folder(cfg))
-    lock = FileLock(out / ".lock", blocking=False)
-    try:
-        ranks.on_first(lambda: _begin(cfg, out, lock))
-        ranks.on_first(lambda: record_splits(out, *splits))
-        trainer.loggers = make_loggers(cfg, out) if ranks.is_first else []
-        resume = runs.command_line("train", f"resume={out}")
-        if result := job.run(trainer, ranks, out, resume, read_checkpoint(last)["training"] if last else {}):
-            _finish(out, *result, source, has_test="test" in dataset.splits)
-    finally:
-        lock.release()
+    with quiet_lightning():
+        placed = placement(cfg)
+        if from_python and placed.world_size > 1:  # Lightning would run the caller's whole script again for each rank
+            write_config(cfg, out := runs.claim_folder(cfg), chosen_values(earlier))
+            if runs.run_apart(out)[0]:
+                raise UserError(f"Training in {out} did not finish; its output says why.")
+            return out
+        return _fit(cfg, dataset, placed, earlier / LAST if earlier and (earlier / LAST).exists() else None)
+
+
+def _fit(asked: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None) -> Path:
+    """Build the parts of a Lightning run from the config, and fit. `last` is the checkpoint to resume from, if any."""
+    from detector.commands.assembly import parts
+    from detector.commands.assembly.length import Length
+    from detector.commands.assembly.loggers import open_loggers
+    from detector.commands.assembly.recording import RecordConfig
+    from detector.commands.assembly.status import Status
+    from detector.commands.assembly.trainer import explained_failures, make_trainer
+    from detector.training.callbacks import BestModel, History
+
+    cfg = with_earlier_choices(asked, last.parent) if last else asked.copy()
+    data = parts.make_datamodule(cfg, dataset)
+    module = parts.make_module(cfg, data, last)
+    length = Length.of(cfg, data, placed.world_size, parts.is_pretrained(cfg))
+    data.batch_size = length.batch_size
+    module.compiles = parts.should_compile(cfg, length, placed)
+
+    with runs.working_in(asked, placed.is_global_zero) as out:
+        cfg.out = literal(str(out))
+        if placed.is_global_zero:
+            record_splits(out, dataset.splits["train"], dataset.splits["val"])
+        callbacks = parts.make_callbacks(cfg)
+        history, best = parts.find(History, callbacks), parts.find(BestModel, callbacks)
+        validate_every = length.epochs_between_validations(any(getattr(c, "monitor", None) for c in callbacks))
+        callbacks += [RecordConfig(asked, length, validate_every), Status(history, cfg.minutes)]
+        with open_loggers(cfg, placed.is_global_zero) as loggers:
+            trainer = make_trainer(cfg, placed, length.trainer_arguments(validate_every), callbacks, loggers)
+            with explained_failures(trainer, data, runs.command_line("train", f"resume={out}")):
+                trainer.fit(module, datamodule=data, ckpt_path=last)
+        if trainer.is_global_zero:
+            assert best.validation is not None
+            _report(out, best.validation, history.rows)
+            _suggest_commands(cfg, out, dataset)
     return out
 
 
@@ -109,27 +127,32 @@ def _config(arguments: Sequence[str]) -> DictConfig:
     return runs.with_absolute_paths(runs.resumed(cfg, arguments) if cfg.resume else cfg)
 
 
-def _begin(cfg: DictConfig, out: Path, lock: FileLock) -> None:
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"Another process is training in {out}. Stop it, or choose another out=.") from None
-    runs.write_config(cfg, out)
+def _read_data(cfg: DictConfig, earlier: Path | None) -> Dataset:
+    """Return the data set, with the images to train and to validate on as its "train" and "val" splits."""
+    source = typed(DataSource, cfg.data, "data")
+    source.keep_clear_of(cfg.out)
+    dataset = read_dataset(source)
+    # A run that failed before its first checkpoint has learnt nothing, and may start again on other images.
+    recorded = recorded_splits(earlier, dataset, source) if earlier and any(earlier.glob("*.ckpt")) else None
+    train, val = recorded or training_splits(dataset, source)
+    say(f"{len(train):,} images to train on and {len(val):,} to validate on; classes: {len(dataset.classes)}.")
+    return replace(dataset, splits=dataset.splits | {"train": train, "val": val})
 
 
-def _finish(
-    out: Path, best: Validation, history: Sequence[dict[str, float]], source: DataSource, has_test: bool
-) -> None:
+def _report(out: Path, best: Validation, history: Sequence[dict[str, float]]) -> None:
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
-    classes, weights = best.detections[0].classes, f"weights={out / BEST}"
+    classes = best.detections[0].classes
     console.print(summary_table(best.scores), soft_wrap=False)
     write_report(out, f"{out.name}: validation", best.records, best.detections, classes, best.scores, history)
-    write_json(out / runs.METRICS, best.scores.as_dict(), indent=1)
+    write_json(out / METRICS, best.scores.as_dict(), indent=1)  # last, because it marks the run as finished
+
+
+def _suggest_commands(cfg: DictConfig, out: Path, dataset: Dataset) -> None:
+    weights = f"weights={out / BEST}"
     say(f"These are validation scores. The model is {out / BEST}; {out / 'report.html'} shows its errors. Next:")
-    say(f"  {runs.command_line('predict', weights, f'source={best.records.paths[0]}')}")
-    if has_test:
-        given = {key: value for key, value in vars(source).items() if value != getattr(DataSource, key)}
-        data = (f"data.{key}={value}" for key, value in given.items() if key != "download" or not source.root)
-        say(f"  {runs.command_line('evaluate', weights, *data, 'split=test')}")
+    example = dataset.splits["val"].paths[0]
+    say(f"  {runs.command_line('predict', weights, f'source={example}')}")
+    if "test" in dataset.splits:
+        say(f"  {runs.command_line('evaluate', weights, *runs.data_arguments(cfg), 'split=test')}")

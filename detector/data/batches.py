@@ -1,4 +1,4 @@
-"""From a step's plan to tensors."""
+"""Turns the plan of a training batch into augmented images and their targets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,72 +12,86 @@ from detector.assign.positives import Assigner
 from detector.boxes.padded import NO_LABEL, PaddedBoxes
 from detector.data.augment.base import LABEL, Context, Sample, ignored
 from detector.data.augment.pipeline import Pipeline
-from detector.data.sampler import AUGMENT, Plan
+from detector.data.sampler import AUGMENT, BatchPlan
 from detector.data.samples import Samples
 from detector.errors import UserError
 from detector.loss import Targets
 from detector.model.spec import ModelSpec
 
 
-class Piece(NamedTuple):
-    """As many images as a device holds at once."""
+class MicroBatch(NamedTuple):
+    """The images of one forward and backward pass."""
 
     images: Tensor  # [B, H, W, 3] uint8 RGB
     targets: Targets
 
 
-class Batch(NamedTuple):
-    """One rank's share of a step. The gradients of its pieces add up."""
+class TrainBatch(NamedTuple):
+    """One rank's shard of a batch. It has several micro-batches only if it would not fit in memory whole."""
 
-    pieces: list[Piece]
-    lost: int  # boxes left with no prior
+    micro_batches: list[MicroBatch]
+    counts: Tensor  # [2] float32: the positives, and the boxes that were left without a prior
 
 
 @dataclass
-class Batches:
-    """The data set that a `DataLoader` indexes with plans."""
+class TrainBatches:
+    """The data set that a `DataLoader` indexes with plans. Each item is a whole `TrainBatch`.
+
+    Args:
+        samples: The training images.
+        spec: Gives the anchors, and says whether images are letterboxed.
+        assigner: Chooses the positives.
+        augment, final_augment: The augmentation before and during the final phase of training.
+        seed: Seeds each sample's augmentation, together with its position.
+        micro_batches: The number of parts to split a batch into.
+    """
 
     samples: Samples
     spec: ModelSpec
     assigner: Assigner
-    full: Pipeline
-    calm: Pipeline
+    augment: Pipeline
+    final_augment: Pipeline
     seed: int
-    pieces: int = 1
+    micro_batches: int = 1
 
-    def __getitem__(self, plan: Plan) -> Batch | UserError:
+    def __getitem__(self, plan: BatchPlan) -> TrainBatch | UserError:
         try:
             samples = [self._augmented(plan, n) for n in range(len(plan.indices))]
         except UserError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
-        count = min(self.pieces, len(samples))
-        pieces = [self._piece(samples[n::count]) for n in range(count)]
-        return Batch(pieces, sum(piece.targets.positives.lost(piece.targets.truth) for piece in pieces))
+            return error  # `TrainLoader` raises it; raised in a worker, it would come back wrapped in a traceback
+        count = min(self.micro_batches, len(samples))
+        parts = [self._collated(samples[n::count]) for n in range(count)]
+        positives = sum(len(targets.positives.prior) for _, targets in parts)
+        lost = sum(targets.positives.lost(targets.truth) for _, targets in parts)
+        return TrainBatch(parts, torch.tensor([positives, lost], dtype=torch.float32))
 
-    def _augmented(self, plan: Plan, n: int) -> Sample:
+    def _augmented(self, plan: BatchPlan, n: int) -> Sample:
         rng = np.random.default_rng((self.seed, AUGMENT, plan.positions[n]))
-        pipeline = self.calm if plan.calm else self.full
+        pipeline = self.final_augment if plan.final_phase else self.augment
         return augmented(self.samples, plan.indices[n], pipeline, (plan.height, plan.width), self.spec.letterbox, rng)
 
-    def _piece(self, samples: Sequence[Sample]) -> Piece:
+    def _collated(self, samples: Sequence[Sample]) -> MicroBatch:
         images = torch.from_numpy(np.stack([sample.image for sample in samples]))
         height, width = images.shape[1:3]
         rows = np.concatenate([sample.boxes for sample in samples]) * (width, height, width, height, 1, 1)
         owners = np.arange(len(samples)).repeat([len(sample.boxes) for sample in samples])
-        truth, regions = (_padded(rows[kept], owners[kept], len(samples)) for kept in (~ignored(rows), ignored(rows)))
+        is_ignored = ignored(rows)
+        truth = _padded(rows[~is_ignored], owners[~is_ignored], len(samples))
+        regions = _padded(rows[is_ignored], owners[is_ignored], len(samples))
         positives = self.assigner.positives(truth, self.spec.scales, height, width)
-        return Piece(images, Targets(truth, regions.boxes, positives))
+        return MicroBatch(images, Targets(truth, regions.boxes, positives))
 
 
 def augmented(
     samples: Samples, index: int, pipeline: Pipeline, size: tuple[int, int], letterbox: bool, rng: np.random.Generator
 ) -> Sample:
+    """Return sample `index` after `pipeline`, at `size` (height, width). A mosaic draws its other images at random."""
     context = Context(*size, letterbox, another=lambda: samples.get(int(rng.integers(len(samples))), rng))
     return pipeline(samples.get(index, rng), context, rng)
 
 
 def _padded(rows: np.ndarray, owners: np.ndarray, images: int) -> PaddedBoxes:
-    """`owners` gives each row's image, in rising order."""
+    """Sort box rows into one padded list for each image. `owners` gives each row's image, in rising order."""
     places = np.arange(len(rows)) - np.searchsorted(owners, owners)
     shape = images, places.max(initial=-1) + 1
     boxes, labels = np.zeros((*shape, 4), np.float32), np.full(shape, NO_LABEL)

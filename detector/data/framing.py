@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from detector.console import warn
 from detector.datasets.records import Records
+from detector.model.spec import ModelSpec, height_and_width
 
 TOO_SMALL = 4  # pixels on a box's shorter side: half a cell of the finest grid
 
@@ -35,3 +37,14 @@ def input_shapes(
 def too_small(shapes: np.ndarray) -> np.ndarray:
     """Return [N] bool: which of the [N, 2] `input_shapes` are too small to be detected."""
     return shapes.min(axis=1) < TOO_SMALL
+
+
+def suggest_tiles(spec: ModelSpec, train: Records) -> None:
+    """Warn if shrinking large images to the input size makes many of their objects too small to find."""
+    sides = height_and_width(spec.size)
+    small = too_small(input_shapes(train, sides, spec.tile, spec.letterbox)).mean()
+    if small > 0.1 and not spec.tile and np.median(train.sizes.max(axis=1)) > 1.5 * max(sides):
+        warn(
+            f"{small:.0%} of the boxes are under {TOO_SMALL} pixels at size {max(sides)}, too small to find. "
+            f"Try tile={max(sides)}, which cuts the pictures up instead of shrinking them, or a larger size."
+        )

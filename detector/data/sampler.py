@@ -1,4 +1,8 @@
-"""Which samples each training step sees, and at what size. A run is one endless stream, cut off when it is done."""
+"""Which samples each training batch holds, and at what input size.
+
+Training draws from one endless sequence of batches. A batch follows from the seed and its number alone, so the number
+of workers or ranks changes nothing, and a run resumes by starting the sequence at a later batch.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,80 +13,108 @@ import numpy as np
 
 from detector.model.spec import GRID
 
-ORDER, SIZE, AUGMENT = range(3)  # keep the random streams of one seed apart
+ORDER, SIZE, AUGMENT = range(3)  # each purpose gets a random stream of its own from the one seed
 SMALLEST_SIDE = 2 * GRID  # BatchNorm needs more than one value per channel, even from one image
 
 
-class Plan(NamedTuple):
-    """One rank's share of one step. It alone decides the batch, so workers and restarts change nothing."""
+class BatchPlan(NamedTuple):
+    """Everything that decides one rank's shard of one batch."""
 
-    indices: np.ndarray
-    positions: np.ndarray  # of each sample in the stream, which seed its augmentation
+    indices: np.ndarray  # of the samples
+    positions: np.ndarray  # of each sample in the endless sequence; they seed its augmentation
     height: int
     width: int
-    calm: bool
+    final_phase: bool  # whether the heavy augmentations are off
 
 
 @dataclass(frozen=True)
 class SizeSchedule:
-    """The input size over a run: random within `scales`, growing into them, and nominal in the calm last part."""
+    """The input size over a run. It starts small, grows, and stays at `height` x `width` in the final phase.
+
+    Args:
+        height, width: The nominal size, in pixels.
+        scales: Each batch's size is drawn from this range, as multiples of the nominal size.
+        grow_from: The range starts at this fraction of itself, and is whole when the final phase begins.
+        final_fraction: The length of the final phase, as a fraction of the run.
+    """
 
     height: int
     width: int
     scales: tuple[float, float] = (1.0, 1.0)
     grow_from: float = 1.0
-    calm_share: float = 0.0
+    final_fraction: float = 0.0
 
     @property
     def varies(self) -> bool:
         return self.scales != (1, 1) or self.grow_from < 1
 
-    def is_calm(self, progress: float) -> bool:
-        return self.calm_share > 0 and progress >= 1 - self.calm_share
+    def is_final(self, progress: float | None) -> bool:
+        return progress is not None and self.final_fraction > 0 and progress >= 1 - self.final_fraction
 
-    def at(self, progress: float, draw: float) -> tuple[int, int]:
-        """Height and width for a uniform `draw` from 0 to 1."""
-        if self.is_calm(progress):
+    def at(self, progress: float | None, draw: float) -> tuple[int, int]:
+        """Return the height and width for a uniform random `draw` from 0 to 1.
+
+        `progress` runs from 0 to 1. It is None in a run with no known end, which has the full size throughout.
+        """
+        if self.is_final(progress):
             return self.height, self.width
         long_side = max(self.height, self.width)
-        growth = self.grow_from + (1 - self.grow_from) * min(1, progress / (1 - self.calm_share))
-        low, high = (round(long_side * growth * scale / GRID) for scale in self.scales)
-        zoom = min(high, low + int(draw * (high - low + 1))) * GRID / long_side
-        height, width = (
-            max(min(side, SMALLEST_SIDE), GRID * round(side * zoom / GRID)) for side in (self.height, self.width)
-        )
-        return height, width
+        grown = 1 if progress is None else min(1, progress / (1 - self.final_fraction))
+        growth = self.grow_from + (1 - self.grow_from) * grown
+        fewest_cells, most_cells = (round(long_side * growth * scale / GRID) for scale in self.scales)
+        cells = min(fewest_cells + int(draw * (most_cells - fewest_cells + 1)), most_cells)
+        zoom = cells * GRID / long_side
+        return _zoomed(self.height, zoom), _zoomed(self.width, zoom)
 
     def largest(self) -> tuple[int, int]:
-        return max(self.at(0.999 - self.calm_share, 1), (self.height, self.width))
+        """Return the height and width of the run's largest input."""
+        return max(self.at(None, draw=1), (self.height, self.width))
 
     def mean_pixels(self, start: float) -> float:
-        """The mean size of an input from progress `start` to the end."""
-        return float(np.mean([np.prod(self.at(p, d)) for p in np.linspace(start, 1, 20) for d in (1 / 6, 0.5, 5 / 6)]))
+        """Return the mean number of pixels in an input, from progress `start` to the end."""
+        sizes = [self.at(progress, draw) for progress in np.linspace(start, 1, 20) for draw in (1 / 6, 0.5, 5 / 6)]
+        return float(np.prod(sizes, axis=1).mean())
+
+
+def _zoomed(side: int, zoom: float) -> int:
+    return max(GRID * round(side * zoom / GRID), min(side, SMALLEST_SIDE))
 
 
 @dataclass
-class StepSampler:
-    """Epoch after epoch, each shuffled anew; a batch may span two. All ranks agree on each step's samples and size."""
+class PlanSampler:
+    """Yields plans without end. It passes through the samples again and again, each time in a new order.
+
+    Every batch is full, so the one at the end of a pass takes its remaining samples from the next.
+
+    Args:
+        length: The number of samples.
+        batch_size: The total over all ranks.
+        sizes: The input sizes.
+        seed: The same on all ranks.
+        progress: Gives the run's progress, from 0 to 1, at a batch's number.
+        first_batch: The number of the batch to start at.
+        rank, world_size: This process takes every `world_size`-th sample of a batch.
+    """
 
     length: int
-    batch_size: int  # over all ranks
+    batch_size: int
     sizes: SizeSchedule
     seed: int
-    progress: Callable[[int], float]  # of the run, from 0 to 1, at a step
-    first_step: int = 0
+    progress: Callable[[int], float | None]
     rank: int = 0
-    ranks: int = 1
+    world_size: int = 1
+    first_batch: int = 0
 
-    def __iter__(self) -> Iterator[Plan]:
-        orders: dict[int, np.ndarray] = {}
-        for step in count(self.first_step):
-            positions = step * self.batch_size + np.arange(self.rank, self.batch_size, self.ranks)
-            epochs, places = np.divmod(positions, self.length)
-            orders = {e: orders[e] if e in orders else self._order(e) for e in {*epochs.tolist()}}
-            indices = np.array([orders[epoch][place] for epoch, place in zip(epochs, places, strict=True)])
-            progress, draw = self.progress(step), np.random.default_rng((self.seed, SIZE, step)).random()
-            yield Plan(indices, positions, *self.sizes.at(progress, draw), self.sizes.is_calm(progress))
+    def __iter__(self) -> Iterator[BatchPlan]:
+        orders: dict[int, np.ndarray] = {}  # those of the passes that the current batch draws from
+        for batch in count(self.first_batch):
+            positions = batch * self.batch_size + np.arange(self.rank, self.batch_size, self.world_size)
+            passes, places = np.divmod(positions, self.length)
+            orders = {n: orders[n] if n in orders else self._order(n) for n in set(passes.tolist())}
+            indices = np.array([orders[n][place] for n, place in zip(passes, places, strict=True)])
+            progress = self.progress(batch)
+            draw = np.random.default_rng((self.seed, SIZE, batch)).random()
+            yield BatchPlan(indices, positions, *self.sizes.at(progress, draw), self.sizes.is_final(progress))
 
-    def _order(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng((self.seed, ORDER, epoch)).permutation(self.length)
+    def _order(self, pass_number: int) -> np.ndarray:
+        return np.random.default_rng((self.seed, ORDER, pass_number)).permutation(self.length)

@@ -31,7 +31,7 @@ def detect_each(
 ) -> Iterator[Result]:
     """Yield each picture's result as soon as possible: nothing is read ahead, and every core works on that picture."""
     for chunk in _chunks(map(partial(_try_to_prepare, spec=spec), pictures), 1, on_error):
-        yield from _detect(chunk, spec, runtime, settings)
+        yield from detect_prepared(chunk, spec, runtime, settings)
 
 
 def detect_many(
@@ -44,7 +44,7 @@ def detect_many(
     depth = 1 if spec.tile else max(chunk_size, 2 * streams)
     prepared = ahead(partial(_try_to_prepare, spec=spec), pictures, min(cores(), MAX_DECODERS), depth)
     chunks = _chunks(prepared, chunk_size, on_error)
-    detect = partial(_detect, spec=spec, runtime=runtime, settings=settings)
+    detect = partial(detect_prepared, spec=spec, runtime=runtime, settings=settings)
     detected = ahead(detect, chunks, streams, 2 * streams) if streams > 1 else map(detect, chunks)
     for results in detected:
         yield from results
@@ -88,7 +88,7 @@ def _chunks(items: Iterable[Prepared | UserError], views: int, on_error: OnError
         yield chunk
 
 
-def _detect(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: Postprocess) -> list[Result]:
+def detect_prepared(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: Postprocess) -> list[Result]:
     found = iter(_run([view for picture in chunk for view in picture.views], runtime, settings, spec.voting))
     results = []
     for picture, size, views in chunk:

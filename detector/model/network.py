@@ -98,7 +98,8 @@ class Network(nn.Module):
         Returns:
             [B, P, 5 + classes] tx, ty, tw, th, and the objectness and class logits, in the order of `Priors`.
         """
-        maps = self.output_maps((images.permute(0, 3, 1, 2) - self.mean) / self.std)  # the view is channels-last
+        normalised = (images.permute(0, 3, 1, 2) - self.mean) / self.std  # this is channels-last, with no copy
+        maps = self.output_maps(normalised.contiguous() if images.is_mps else normalised)  # see `memory_format`
         values = BOX_VALUES + len(self.spec.classes)
         logits = torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, values) for x in maps], dim=1)
         return _with_log_sizes(logits) if self.spec.new_coords else logits

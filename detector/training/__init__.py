@@ -1,1 +1,1 @@
-"""The Lightning module, its data module and its callbacks."""
+"""Training with Lightning: `DetectorModule`, `DetectionDataModule`, the optimiser, the schedules and the callbacks."""

@@ -1,93 +1,176 @@
-"""The loaders."""
+"""A folder of labelled photos as a `LightningDataModule`."""
 
-import gc
-import signal
-from dataclasses import dataclass
-from typing import Annotated, Any
+import math
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-import cv2
-import numpy as np
+import psutil
+import torch
 from lightning.pytorch import LightningDataModule
-from msgspec import Meta
-from torch import Generator
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
-from detector.data.batches import Batches
-from detector.data.framing import seen_sizes
-from detector.data.sampler import SizeSchedule, StepSampler
-from detector.datasets.records import Records
-from detector.hardware import cores, shared_memory
-from detector.model.spec import GRID, ModelSpec, height_and_width
+from detector.assign.encoder import LabelEncoder
+from detector.assign.positives import Assigner
+from detector.data.augment.pipeline import Pipeline, Transform, default_pipelines
+from detector.data.batches import TrainBatches
+from detector.data.loader import LoaderConfig, TrainLoader, batch_loader
+from detector.data.sampler import PlanSampler
+from detector.data.samples import Samples
+from detector.datasets.reading import read_dataset
+from detector.datasets.records import Dataset, Records
+from detector.datasets.source import DataSource
+from detector.datasets.splits import training_splits, with_classes
+from detector.errors import UserError
+from detector.hardware import autocast_dtype
+from detector.inference.batches import PictureBatches
+from detector.inference.loading import Loading
+from detector.model.memory import images_that_fit
+from detector.model.spec import ModelSpec, Size
+from detector.settings import checked, field_names, preset
 
-Scale = Annotated[float, Meta(gt=0, le=4)]
-# sbatch --signal=USR1 and submitit's USR2 announce that a job's time is nearly up.
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
-VALIDATION_CHUNK = 64  # images between two looks at the progress bar and at Ctrl-C
-
-
-@dataclass(frozen=True)
-class LoaderConfig:
-    """The `data.*` keys about loading; conf/data/loading.yaml explains them."""
-
-    multi_scale: bool
-    scales: tuple[Scale, Scale]
-    grow_from: Annotated[float, Meta(gt=0, le=1)]
-    calm_share: Annotated[float, Meta(ge=0, lt=1)]
-    rectangular: bool
-    workers: Annotated[int, Meta(ge=0)] | None
-    cache_gb: Annotated[float, Meta(ge=0)]
-
-    def size_schedule(self, spec: ModelSpec, records: Records) -> SizeSchedule:
-        height, width = height_and_width(spec.size)
-        if self.rectangular and spec.letterbox and isinstance(spec.size, int):
-            sizes = seen_sizes(records, spec.tile)
-            typical = np.quantile(sizes / sizes.max(axis=1, keepdims=True), 0.75, axis=0)
-            width, height = (np.ceil(typical * spec.size / GRID - 1e-6).astype(int) * GRID).clip(min=2 * GRID).tolist()
-        if not self.multi_scale:
-            return SizeSchedule(height, width, calm_share=self.calm_share)
-        return SizeSchedule(height, width, (min(self.scales), max(self.scales)), self.grow_from, self.calm_share)
-
-    def workers_for(self, device_type: str, local_ranks: int) -> int:
-        """On a CPU the network needs the cores far more than loading does. A GPU needs one core, and feeding."""
-        if self.workers is not None:
-            return self.workers
-        own = cores() // local_ranks
-        return own // 8 if device_type == "cpu" else min(max(own - 1, 1), 12)
+CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, so that crops have detail to zoom into
 
 
-def workers_that_fit(batch_bytes: int, local_ranks: int) -> int:
-    """Each keeps two batches ready in shared memory, and two more are on their way. One that finds no room dies."""
-    return max(shared_memory() // local_ranks // batch_bytes // 2 - 1, 0)
+class DetectionDataModule(LightningDataModule):
+    """Reads a data set, splits it, and loads it for a `DetectorModule`.
 
+    Args:
+        root: The data set, in any format that `detector train` reads; or a `Dataset` with "train" and "val" splits.
+        size: The long side of the network's input, or its height and width. None keeps the model's own.
+        batch_size: The total over all devices.
+        letterbox: True keeps the aspect ratio and pads, and False stretches. None keeps the model's own.
+        tile: Cuts pictures into squares of this many pixels before any resizing. None keeps the model's own.
+        augment: Albumentations transforms, in place of the default augmentation.
+        final_augment: The transforms for the final 20% of training (`calm_share`), if they differ from `augment`.
+        assigner: Chooses the positives, in place of the label encoder.
+        seed: Decides the order, sizes and augmentation of the batches. By default that of `seed_everything`, or 0.
+        keys: Any other `data.*` keys of `detector train`, such as `val_share=0.2` or `workers=4`.
+    """
 
-class DetectionData(LightningDataModule):
-    def __init__(self, batches: Batches, sampler: StepSampler, val: Records, workers: int) -> None:
+    def __init__(
+        self,
+        root: str | Path | Sequence[str | Path] | Dataset | None = None,
+        *,
+        size: Size | None = None,
+        batch_size: int = 8,
+        letterbox: bool | None = None,
+        tile: int | None = None,
+        augment: Sequence[Transform] | None = None,
+        final_augment: Sequence[Transform] | None = None,
+        assigner: Assigner | None = None,
+        seed: int | None = None,
+        **keys: Any,
+    ) -> None:
         super().__init__()
-        self.batches, self.sampler, self.val, self.workers = batches, sampler, val, workers
+        reading = {key: keys.pop(key) for key in field_names(DataSource) & keys.keys()}
+        self.config = checked(LoaderConfig, preset("data", "loading") | keys, "data")
+        self.framing = checked(Loading, {"weights": "", "size": size, "letterbox": letterbox, "tile": tile})  # no file
+        self.batch_size = batch_size
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self.assigner = assigner or LabelEncoder(preset("assigner")["extra_iou"])
+        self.augment, self.final_augment = default_pipelines() if augment is None else (Pipeline(augment),) * 2
+        if final_augment is not None:
+            self.final_augment = Pipeline(final_augment)
+        if not isinstance(root, Dataset):
+            source = checked(DataSource, reading | {"root": root}, "data")
+            dataset = read_dataset(source)
+            train, val = training_splits(dataset, source)
+            root = replace(dataset, splits=dataset.splits | {"train": train, "val": val})
+        self.dataset = root
+        self.spec: ModelSpec | None = None  # of the model to load for; `DetectorModule.for_data` and `setup` set it
+        self._loader: TrainLoader | None = None
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        assert self.trainer is not None
-        return DataLoader(
-            self.batches,  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=self.sampler,
-            num_workers=self.workers,
-            pin_memory=self.trainer.strategy.root_device.type == "cuda",
-            persistent_workers=self.workers > 0,  # only these does Lightning shut down after an error
-            worker_init_fn=_start_worker,
-            generator=Generator(),  # or else starting the loader would draw from the global one
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The data set's class names."""
+        return self.dataset.classes
+
+    def split(self, name: str) -> Records:
+        """Return the "train", "val" or "test" images, with labels that index the model's classes."""
+        if self.spec is None:
+            raise UserError("The batches depend on the model. First call DetectorModule.for_data(data).")
+        if name not in self.dataset.splits:
+            raise UserError(f"The data set has no {name} split. Name one with {name}=PATH.")
+        return with_classes(self.dataset.splits[name], self.classes, self.spec.classes)
+
+    def count_samples(self) -> int:
+        """Return the number of training samples in an epoch: the images, or their tiles."""
+        return len(Samples(self.dataset.splits["train"], long_side=1, tile=self.spec.tile if self.spec else None))
+
+    def setup(self, stage: str) -> None:
+        """Take the model's spec, and decide the input sizes, the number of workers and the micro-batches."""
+        trainer = self.trainer
+        if trainer:
+            module: Any = trainer.lightning_module
+            self.spec = module.ema.spec = self.framing.adjusted(module.ema.spec)
+        self.rank, self.world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        self.device = trainer.strategy.root_device if trainer else torch.device("cpu")
+        self.local_ranks = trainer.num_devices if trainer else 1
+        train = self.split("train")
+        assert self.spec is not None
+        self.sizes = self.config.size_schedule(self.spec, train)
+        pixels, shard = math.prod(self.sizes.largest()), math.ceil(self.batch_size / self.world_size)
+        if stage == "fit" and self.batch_size < self.world_size:
+            raise UserError(f"batch_size is the total over all devices, so it must be {self.world_size} or more.")
+
+        self.workers = self.config.workers_for(self.device.type, self.local_ranks, batch_bytes=3 * shard * pixels)
+        self.micro_batches = self.config.micro_batches or 1
+        dtype = autocast_dtype(trainer.precision) if trainer else torch.float32
+        if trainer and stage == "fit" and self.config.micro_batches is None:
+            fit = images_that_fit(module.network, pixels, dtype, self.device, self.local_ranks)
+            # SyncBatchNorm pairs up the ranks' forward passes, so all must make the same number.
+            self.micro_batches = trainer.strategy.broadcast(math.ceil(shard / fit))
+        self.micro_batches = min(self.micro_batches, self.batch_size // self.world_size)
+
+    def train_dataloader(self) -> TrainLoader:
+        """Return the loader of `TrainBatch`es. An epoch has as many as it takes to show every image once."""
+        self.teardown("fit")
+        train = self.split("train")
+        assert self.spec is not None
+        cache_bytes = int(min(self.config.cache_gb * 2**30, psutil.virtual_memory().available / 4 / self.local_ranks))
+        samples = Samples(
+            train, CACHE_DETAIL * max(self.sizes.largest()), self.spec.tile, cache_bytes, self.workers > 0
         )
+        batches = TrainBatches(
+            samples, self.spec, self.assigner, self.augment, self.final_augment, self.seed, self.micro_batches
+        )
+        module: Any = self.trainer.lightning_module if self.trainer else None
+        progress = module.progress_at_batch if module else lambda batch: None
+        sampler = PlanSampler(
+            len(samples), self.batch_size, self.sizes, self.seed, progress, self.rank, self.world_size
+        )
+        batches_done = (lambda: module.batches_done) if module else lambda: 0
+        self._loader = TrainLoader(batches, sampler, self.workers, self.device.type == "cuda", batches_done)
+        return self._loader
 
     def val_dataloader(self) -> DataLoader[Any]:
-        """Indices into `val`. Each image goes to one rank, and all ranks get as many chunks, even if empty."""
-        rank, ranks = self.sampler.rank, self.sampler.ranks
-        starts = range(0, len(self.val), length := VALIDATION_CHUNK * ranks)
-        chunks = [list(range(start + rank, min(start + length, len(self.val)), ranks)) for start in starts]
-        return DataLoader(chunks, batch_size=None, generator=Generator())  # type: ignore[arg-type]
+        """Return the loader of the validation split's `PictureBatch`es."""
+        return self._picture_loader("val")
 
+    def test_dataloader(self) -> DataLoader[Any]:
+        """Return the loader of the test split's `PictureBatch`es."""
+        return self._picture_loader("test")
 
-def _start_worker(_: int) -> None:
-    gc.freeze()  # a forked process must not free the GPU tensors that it inherits
-    cv2.setNumThreads(0)
-    for number in STOP_SIGNALS:  # these reach the whole group, and the run must live to save itself
-        signal.signal(number, signal.SIG_IGN)
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """Return the test split's loader, or the validation split's if there is no test split."""
+        return self._picture_loader("test" if "test" in self.dataset.splits else "val")
+
+    def teardown(self, stage: str) -> None:
+        if self._loader is not None:
+            self._loader.close()
+        self._loader = None
+
+    def on_exception(self, exception: BaseException) -> None:
+        traceback.clear_frames(exception.__traceback__)  # a finished frame that held the loader would keep its workers
+        self.teardown("fit")
+
+    def _picture_loader(self, name: str) -> DataLoader[Any]:
+        records = self.split(name)
+        assert self.spec is not None
+        batches: Any = PictureBatches(records, self.spec, self.world_size, use_threads=self.workers == 0)
+        workers = min(self.workers, len(batches) // self.world_size)
+        return batch_loader(batches, DistributedSampler(batches, self.world_size, self.rank, shuffle=False), workers)

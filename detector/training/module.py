@@ -1,180 +1,295 @@
-"""One training step, and one validation."""
+"""The detector as a `LightningModule`."""
 
-import sys
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
 
+import msgspec
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from detector.boxes.priors import cached_priors
-from detector.data.batches import Batch, Piece
-from detector.datasets.records import Detections, Records
-from detector.errors import UserError
-from detector.inference.detector import Detector
-from detector.inference.scoring import Validation, detect, for_scoring, scored
-from detector.loss import YoloLoss
-from detector.model.finetune import freeze
-from detector.model.folding import folded
+from detector.data.batches import MicroBatch, TrainBatch
+from detector.errors import DivergedError, UserError
+from detector.hardware import keep_freed_memory, memory_format
+from detector.loss import YoloLoss, named_terms
+from detector.metrics.detection import DetectionScores
+from detector.model.checkpoint import model_entries
+from detector.model.compiling import compiled
 from detector.model.network import Network
-from detector.training.clock import Clock
-from detector.training.optim import Average, OptimConfig, make_optimizers
-from detector.training.ranks import Ranks
-from detector.training.trainer import autocast_dtype
+from detector.model.spec import ModelSpec
+from detector.model.trainable import backbone_names, training_copy
+from detector.settings import checked, preset
+from detector.training.callbacks import EMA, TimeBudget
+from detector.training.datamodule import DetectionDataModule
+from detector.training.evaluation import EvaluationHooks
+from detector.training.optim import MuonAdamW, parameter_groups
+from detector.training.resuming import set_loop_counters
+from detector.training.schedules import OptimConfig, Progress, Schedule, frozen_by_rule, optim_by_rule
+from detector.training.starting import model_config, starting_network
+
+MIN_POSITIVES = 8  # the loss is divided by at least this, so that a batch of backgrounds makes no huge step
+SYNC_BATCHNORM_BELOW = 16  # images in one device's forward pass
 
 
-class StepSettings(NamedTuple):
-    frozen_stages: int
-    seed: int
-    clip: float | None  # the largest norm of the gradients
-    validate_every: int  # epochs
-    val_batches: float  # the size of the validation split
+class DetectorModule(EvaluationHooks):
+    """Trains a YOLOv3 network. Make one with `for_data` or `load_from_checkpoint`.
 
+    Args:
+        network: The network to start from, or its spec as plain data, for random weights.
+        optim: Any `optim.*` keys, such as `{"lr": 1e-3}`.
+        loss: A module that is called like `YoloLoss`, or any `loss.*` keys.
+        freeze: The number of backbone stages that are not trained, from 0 to 5.
+        compile: Whether to train through `torch.compile`.
+        sync_batchnorm: By default it is on where each of several GPUs sees fewer than 16 images at once.
 
-class DetectorModule(LightningModule):
-    """Trains `network`, and validates and saves `average.network`."""
+    Attributes:
+        network: The weights that are trained. The BatchNorm of its frozen stages is folded into their convolutions.
+        ema: A moving average of them. This is the model that is validated, and that `Detector.load` opens.
+        progress: How far the run has come. The learning rates, input sizes and augmentation follow it.
+    """
 
     def __init__(
         self,
-        network: Network,
-        loss: YoloLoss,
-        optim: OptimConfig,
-        clock: Clock,
-        ranks: Ranks,
-        val: Records,
-        settings: StepSettings,
+        network: Network | Mapping[str, Any],
+        *,
+        optim: Mapping[str, Any] | None = None,
+        loss: nn.Module | Mapping[str, Any] | None = None,
+        freeze: int = 0,
+        compile: bool = False,
+        sync_batchnorm: bool | None = None,
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False  # the loss is normalised over all pieces and ranks before any backward
-        self.loss, self.optim, self.settings = loss, optim, settings
-        self.clock, self.ranks, self.val = clock, ranks, val
-        freeze(network.to(memory_format=torch.channels_last), 5)
-        self.backbone = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
-        freeze(network.requires_grad_(), settings.frozen_stages)
-        self.network = folded(network, only=_is_frozen).train()
-        for norm in self.network.modules():
-            if isinstance(norm, nn.BatchNorm2d) and _is_frozen(norm):  # one that could not be folded
-                norm.eval()
-        self.average = Average(network, optim.ema_share)
-        self.compiled: Callable[[Tensor], Tensor] | None = None  # `network`, if the job compiles it
-        self.signal = 0  # the number of a signal that asks this rank to stop
-        self.stop_signal = 0  # the same, once all ranks know of it
-        self.validation: Validation | None = None  # the latest; only the first rank has it
-        self._validated = False
-        self._found: dict[int, Detections] = {}
+        if not isinstance(network, Network):
+            network = Network(msgspec.convert(network, ModelSpec))
+        self.optim = checked(OptimConfig, preset("optim") | optim_by_rule() | dict(optim or {}), "optim")
+        self.loss = loss if isinstance(loss, nn.Module) else YoloLoss(**loss or {})
+        loss_keys = asdict(self.loss.config) if isinstance(self.loss, YoloLoss) else None  # a checkpoint holds no code
+        self.save_hyperparameters({"optim": asdict(self.optim), "loss": loss_keys, "freeze": freeze})
+        self.compiles, self.sync_batchnorm = compile, sync_batchnorm
 
-    def configure_optimizers(self) -> list[Optimizer]:
-        self.average.network.to(self.device)
-        dtype = torch.bfloat16 if autocast_dtype(self.trainer) == torch.bfloat16 else torch.float32
-        return make_optimizers(self.network, self.backbone, self.optim, dtype)
+        self.network = training_copy(network, freeze)
+        self.ema = network.requires_grad_(False).train()  # it never runs itself: `Detector` runs a copy in eval mode
+        self.metric = DetectionScores()
+        self.progress = Progress()
+        self.batches_done = 0  # those that an optimiser step has used, over all epochs
+        self.data: Any = None  # the trainer's data module, while the trainer runs
+        self._compiled: Any = None
+        trainable = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
+        self._backbone_names = backbone_names(network) & trainable
 
-    def training_step(self, batch: Batch | UserError, index: int) -> dict[str, Any]:
-        if isinstance(batch, UserError):
-            raise batch
-        clock, ranks = self.clock, self.ranks
-        self._seed_dropout()
-        rate = self._set_rates()
-        [positives] = ranks.sum(sum(len(piece.targets.positives.prior) for piece in batch.pieces))
-        terms = torch.zeros(3, device=self.device)
-        for piece in batch.pieces:
-            with nullcontext() if piece is batch.pieces[-1] else self._without_sync():
-                share = self._loss(piece) / max(positives, 8)  # a few backgrounds alone must not make a huge step
-                with torch.autocast(self.device.type, enabled=False):
-                    self.manual_backward(share.sum() * ranks.count)  # DDP divides by the ranks again
-            terms += share.detach()
+    @classmethod
+    def for_data(
+        cls,
+        data: DetectionDataModule,
+        model: str | Mapping[str, Any] = "resnet18",
+        *,
+        weights: str | Path | None = None,
+        cfg: str | Path | None = None,
+        names: str | Path | None = None,
+        optim: Mapping[str, Any] | None = None,
+        freeze: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a module with the classes of `data`, anchors that fit its boxes, and the recipe of `detector train`.
 
-        with torch.autocast(self.device.type, enabled=False):
-            self._descend()
+        Args:
+            data: The data to train on.
+            model: A name from conf/model/, or `model.*` keys that change the default model, such as `{"width": 128}`.
+            weights: A checkpoint or Darknet weights to fine-tune, in place of `model`.
+            cfg, names: Darknet's files, if they do not lie beside its weights.
+            optim, freeze: As in the constructor. What is left out is chosen to suit the model.
+            options: The constructor's other arguments.
+        """
+        config = model_config(model)
+        network = starting_network(data.dataset, config, data.framing, weights, cfg, names)
+        data.spec = network.spec
+        pretrained = bool(weights or config.pretrained)
+        freeze = frozen_by_rule(pretrained) if freeze is None else freeze
+        optim = optim_by_rule(config.width, pretrained, fine_tuning=bool(weights)) | dict(optim or {})
+        return cls(network, optim=optim, freeze=freeze, **options)
 
-        if index == 0:  # starting workers, choosing kernels and compiling are start-up, which the clock leaves out
-            clock.start()
-        clock.step += 1
-        clock.seconds, signals, signalled = ranks.sum(clock.now() * ranks.is_first, self.signal, self.signal > 0)
-        self.stop_signal = round(signals / max(signalled, 1))
-        if not self._validated:  # a guess until one has been timed: a validation image costs about half a training one
-            clock.reserve = self.settings.val_batches * clock.seconds / clock.step / 2 + 1
-        self.average.update(self.network, clock.step, last=clock.done)
-        due = clock.just_passed(self.settings.validate_every) and clock.progress() < 0.9
-        self.trainer.val_check_batch = 1 if due else sys.maxsize
-        self.trainer.should_stop = clock.done  # Lightning then validates once more
-        return {"terms": terms, "lr": rate}
+    def forward(self, images: Tensor) -> Tensor:
+        """Run the trained weights on [B, H, W, 3] uint8 RGB images, and return [B, priors, 5 + classes] logits."""
+        return (self._compiled or self.network)(images)
 
-    def _set_rates(self) -> float:
-        """Returns the neck's."""
-        when = self.clock.step, self.clock.progress()
-        rate, factor = self.optim.rate(*when), self.optim.backbone_factor(*when)
-        # A waiting backbone needs no backward pass. But DDP and a compiled graph want the same gradients at every step.
-        may_skip = not (self.compiled or isinstance(self.trainer.strategy, DDPStrategy))
-        for group in (group for optimizer in self.trainer.optimizers for group in optimizer.param_groups):
-            group["lr"] = rate * factor if group["backbone"] else rate
-            if group["backbone"] and may_skip:
-                for parameter in group["params"]:
-                    parameter.requires_grad_(factor > 0)
-        return rate
+    # Setting up
 
-    def _descend(self) -> None:
-        """Lightning's own `step` would update fp16's loss scale between one optimiser and the next."""
-        scaler = getattr(self.trainer.precision_plugin, "scaler", None) or torch.GradScaler(enabled=False)
-        if self.settings.clip:
-            for optimizer in self.trainer.optimizers:
-                scaler.unscale_(optimizer)
-            for parameter in self.network.parameters() if scaler.is_enabled() else ():
-                if parameter.grad is not None:  # one optimiser's overflow must not reach the other through the norm
-                    parameter.grad.nan_to_num_(0, 0, 0)
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip)
-        for optimizer in self.trainer.optimizers:
-            scaler.step(optimizer)
-            optimizer.zero_grad()
-        scaler.update()
+    def configure_callbacks(self) -> list[Callback]:
+        """Add the two callbacks that the recipe needs, unless the trainer has them."""
+        present = self.trainer.callbacks  # type: ignore[attr-defined]
+        timers = [callback.time_remaining() for callback in present if isinstance(callback, Timer)]  # from `max_time`
+        needed = TimeBudget(minutes=timers[0] / 60 if timers and timers[0] else None), EMA()
+        return [callback for callback in needed if not any(isinstance(other, type(callback)) for other in present)]
 
-    def _loss(self, piece: Piece) -> Tensor:
-        """[3] box, objectness and class terms, summed over the piece."""
-        _, height, width, _ = piece.images.shape
-        logits = (self.compiled or self.network)(piece.images)
-        priors = cached_priors(self.network.spec.scales, height, width, self.device)
-        with torch.autocast(self.device.type, enabled=False):
-            return torch.stack(self.loss(logits, priors, piece.targets, height * width))
-
-    def _without_sync(self) -> Any:
-        strategy = self.trainer.strategy
-        return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) else nullcontext()
-
-    def _seed_dropout(self) -> None:
-        """By the step, so that a resumed run draws what an unbroken one would."""
-        seed = hash((self.settings.seed, self.clock.step, self.ranks.rank))
-        (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
-
-    def on_validation_start(self) -> None:
-        self._began = self.clock.now()
-        # Validation images come in too many shapes for cuDNN to try its kernels on each.
-        self._benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-        if self.ranks.count > 1:  # each rank has its own BatchNorm statistics, and the first rank's are saved
-            for buffer in self.average.network.buffers():
-                if buffer.device == self.device and buffer.is_floating_point():
-                    torch.distributed.broadcast(buffer, 0)
-        self._detector = Detector.from_network(self.average.network, autocast_dtype(self.trainer))
-
-    def validation_step(self, indices: list[int], _: int) -> None:
-        if self.signal and not self.clock.done:
+    def setup(self, stage: str) -> None:
+        trainer, self.data = self.trainer, getattr(self.trainer, "datamodule", None)
+        if not isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy):
+            raise UserError(f"{type(trainer.strategy).__name__} is not supported. Train on one device, or with DDP.")
+        if stage != "fit":
             return
+        if not isinstance(self.data, DetectionDataModule):
+            raise UserError("Pass the data as trainer.fit(module, datamodule=DetectionDataModule(...)).")
+        if trainer.overfit_batches:  # type: ignore[attr-defined]
+            raise UserError("overfit_batches is not supported. Train on a few images with data.val_share=0 instead.")
+        keep_freed_memory()
+        self.to(memory_format=memory_format(self.data.device))
+        self.batches_done = trainer.fit_loop.total_batch_idx + 1
+        for parameter in self._backbone():  # an earlier `fit` may have ended before the thaw
+            parameter.requires_grad_()
+        images_at_once = self.data.batch_size / trainer.world_size / self.data.micro_batches
+        if syncs_batchnorm(self.sync_batchnorm, images_at_once, trainer):
+            from timm.layers import convert_sync_batchnorm  # PyTorch's own drops the activation inside timm's norms
+
+            self.network = convert_sync_batchnorm(self.network)
+
+    def teardown(self, stage: str) -> None:
+        self.data = self._compiled = None
+
+    def configure_optimizers(self) -> Any:
+        if any(isinstance(layer, nn.SyncBatchNorm) for layer in self.ema.modules()):
+            raise UserError("Give sync_batchnorm=True to DetectorModule. The Trainer's would break timm's backbones.")
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        self._thawing = self._backbone()
+        hidden = {conv.weight for conv in self.network.modules() if isinstance(conv, nn.Conv2d)}
+        hidden -= {*self._thawing, *(head.weight for head in self.network.heads())}
+        for_muon = {weight for weight in hidden if self.optim.muon and weight.shape[1] > 1}  # not the depthwise ones
+        groups = parameter_groups(parameters, {*self._thawing}, for_muon, self.optim.weight_decay)
+        optimizer = MuonAdamW(groups, torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32)
+        self.progress = Progress(total_steps=max(self.trainer.estimated_stepping_batches, 1))
+        schedule = Schedule(optimizer, self.optim, self._now)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def progress_at_batch(self, batch: int) -> float | None:
+        """Return the progress, from 0 to 1, at the batch of this number; or None if the run has no known end."""
+        if self.progress.total_steps == self.progress.time_limit == math.inf:
+            return None
+        batches = self.trainer.num_training_batches
+        steps = math.ceil(batches / self.trainer.accumulate_grad_batches)
+        return self.progress.at(batch * steps / batches)
+
+    def _now(self) -> tuple[int, float]:
+        return self.global_step, self.progress.at(self.global_step)
+
+    def _backbone(self) -> list[nn.Parameter]:
+        return [parameter for name, parameter in self.network.named_parameters() if name in self._backbone_names]
+
+    # One training step, in the order in which Lightning calls the hooks
+
+    def on_train_start(self) -> None:
+        self._compiled = compiled(self.network, self.data.sizes.varies) if self.compiles else None
+
+    def on_train_batch_start(self, batch: TrainBatch, batch_idx: int) -> None:
+        if batch_idx % self.trainer.accumulate_grad_batches == 0:
+            self.trainer.optimizers[0].zero_grad()
+        # Dropout is seeded by the batch, so that a resumed run draws what an unbroken one would.
+        seed = hash((self.data.seed, self.trainer.fit_loop.total_batch_idx, self.global_rank))
+        (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
+        # Before its thaw, the backbone needs no backward pass. But DDP and a compiled graph need the same gradients
+        # in every step, so with them `on_before_optimizer_step` throws the backbone's away instead.
+        self._thawed = self.optim.backbone_lr(*self._now()) > 0
+        if not (self.compiles or isinstance(self.trainer.strategy, DDPStrategy)):
+            for parameter in self._thawing:
+                parameter.requires_grad_(self._thawed)
+
+    def training_step(self, batch: TrainBatch, batch_idx: int) -> dict[str, Any]:
+        """Return the loss of this rank's shard, divided by the number of positives on all ranks."""
+        positives, lost_boxes = self._summed_over_ranks(batch.counts)
+        # DDP averages the ranks' gradients, and multiplying by their number turns that into the sum.
+        scale = self.trainer.world_size / positives.clamp(min=MIN_POSITIVES)
+        total = torch.zeros((), device=self.device)
+        for micro_batch in batch.micro_batches:
+            terms = self._loss_terms(micro_batch)
+            values = torch.stack(list(terms.values())) * scale
+            total = total + values.detach()
+            # Lightning runs the last backward pass, in which DDP syncs. Running the others here frees their memory.
+            if micro_batch is not batch.micro_batches[-1]:
+                with torch.autocast(self.device.type, enabled=False):
+                    self.trainer.strategy.backward(values.sum() / self.trainer.accumulate_grad_batches, None)
+
+        total = self._summed_over_ranks(total) / self.trainer.world_size
+        logged = dict(zip(terms, total, strict=True)) | {"loss": total.sum()}
+        self.log_dict(logged, prog_bar=self.device.type == "cpu")  # a progress bar would wait for a GPU in every step
+        return {"loss": values.sum(), "logged": logged, "lost_boxes": lost_boxes}
+
+    def optimizer_zero_grad(self, *args: Any) -> None:
+        """Do nothing. Lightning calls this after `training_step`, and would lose the earlier micro-batches."""
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if not self._thawed:
+            for parameter in self._thawing:
+                parameter.grad = None
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Clip as Lightning does. It refuses to for a fused optimiser, whose fp16 gradients must be unscaled first."""
+        if not gradient_clip_val:
+            return
+        plugin = self.trainer.precision_plugin
+        if scaler := getattr(plugin, "scaler", None):
+            scaler.unscale_(optimizer)
+        clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+        clip(optimizer, gradient_clip_val)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.batches_done = self.trainer.fit_loop.total_batch_idx + 1
+
+    def _loss_terms(self, micro_batch: MicroBatch) -> Mapping[str, Tensor]:
+        _, height, width, _ = micro_batch.images.shape
+        logits = self(micro_batch.images)
+        priors = cached_priors(self.ema.spec.scales, height, width, self.device)
         with torch.autocast(self.device.type, enabled=False):
-            self._found.update(detect(self._detector, self.val, indices, for_scoring(self.val)))
+            return named_terms(self.loss(logits, priors, micro_batch.targets, height * width))
 
-    def on_validation_epoch_end(self) -> None:
-        shares, self._found = self.ranks.gather(self._found), {}
-        del self._detector
-        torch.backends.cudnn.benchmark = self._benchmark
-        [cut_short] = self.ranks.sum(self.signal and not self.clock.done)
-        complete = self.ranks.is_first and not cut_short
-        self.validation = scored(self.val, shares, self.network.spec.classes) if complete else None
-        if not self.clock.done:
-            self._validated = True
-            [self.clock.reserve] = self.ranks.sum((self.clock.now() - self._began) * self.ranks.is_first)
+    def _summed_over_ranks(self, tensor: Tensor) -> Tensor:
+        """Sum on the device. `strategy.reduce` would also make the host wait, at a barrier."""
+        if self.trainer.world_size > 1:
+            torch.distributed.all_reduce(tensor := tensor.clone())
+        return tensor
+
+    # Checkpoints
+
+    def require_finite_weights(self) -> None:
+        """Raise a `DivergedError` if a weight is NaN or infinite. It must never replace a good checkpoint."""
+        sums = [tensor.sum() for tensor in self.network.state_dict().values() if tensor.is_floating_point()]
+        if not torch.stack(sums).isfinite().all():
+            raise DivergedError(self.global_step, self.optim.lr)
+
+    def constructor_arguments(self) -> dict[str, Any]:
+        """Return what `load_from_checkpoint` needs to build this module again, as plain data."""
+        return {**self.hparams, "network": msgspec.to_builtins(self.ema.spec)}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the entries that `Detector.load` reads, and the position in the training data."""
+        self.require_finite_weights()
+        checkpoint.update(model_entries(self.ema), batches_done=self.batches_done)
+        checkpoint["hyper_parameters"] = self.constructor_arguments()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.ema.spec = msgspec.convert(checkpoint["spec"], ModelSpec)
+        if "state_dict" not in checkpoint:  # best.ckpt has only the EMA weights, so both networks start from those
+            self.ema.load_state_dict(checkpoint["weights"])
+            self.network.load_state_dict(training_copy(self.ema, self.hparams["freeze"]).state_dict())
+            checkpoint["state_dict"] = self.state_dict()
+        if self.data is None:  # no trainer is running
+            return
+        self.data.setup(self.trainer.state.fn or "fit")  # again, for the checkpoint's classes, anchors and size
+        if self.trainer.state.fn == "fit" and "batches_done" in checkpoint:
+            self.batches_done = checkpoint["batches_done"]
+            self.trainer.fit_loop.setup_data()  # this counts the batches of an epoch
+            set_loop_counters(checkpoint, int(self.trainer.num_training_batches))
 
 
-def _is_frozen(norm: nn.BatchNorm2d) -> bool:
-    return not norm.weight.requires_grad
+def syncs_batchnorm(wanted: bool | None, images_at_once: float, trainer: Trainer) -> bool:
+    """Return whether the ranks pool their BatchNorm statistics, which only several GPUs can."""
+    if trainer.world_size == 1 or trainer.strategy.root_device.type != "cuda":
+        return False
+    return images_at_once < SYNC_BATCHNORM_BELOW if wanted is None else wanted

@@ -6,15 +6,15 @@ import pytest
 from omegaconf import OmegaConf
 
 from detector import UserError, train
+from detector.commands.assembly.rules import RunConfig
 from detector.commands.augmentation import pipelines
 from detector.commands.config import CONF, compose, instantiated, typed
 from detector.commands.config.arguments import split_arguments
 from detector.commands.main import COMMANDS, main
+from detector.data.loader import LoaderConfig
 from detector.loss import LossConfig
 from detector.model.architectures import ModelConfig
-from detector.training.datamodule import LoaderConfig
-from detector.training.optim import OptimConfig, rates_by_rule
-from detector.training.recipe import Recipe
+from detector.training.schedules import OptimConfig, optim_by_rule
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,10 +28,10 @@ CHOICES = [
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_and_is_valid(choice):
     cfg = compose("train", [choice])
-    cfg.optim.merge_with(rates_by_rule(cfg.model.width, pretrained=True, fine_tuning=False))
+    cfg.optim.merge_with(optim_by_rule(cfg.model.width, pretrained=True, fine_tuning=False))
     for kind, node in ((ModelConfig, cfg.model), (LossConfig, cfg.loss), (OptimConfig, cfg.optim)):
-        assert vars(typed(kind, node)).keys() == node.keys()  # no key is unknown, and none is dead
-    typed(Recipe, cfg), typed(LoaderConfig, cfg.data), instantiated(cfg.assigner, ""), pipelines(cfg.augment)
+        assert vars(typed(kind, node)).keys() == node.keys() - {"_target_"}  # no key is unknown, and none is dead
+    typed(RunConfig, cfg), typed(LoaderConfig, cfg.data), instantiated(cfg.assigner, ""), pipelines(cfg.augment)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -71,7 +71,7 @@ def test_help_opens_with_examples(command, capsys):
         ("size=100", "multiple of 32"),
         ("tile=8", "at least 32"),
         ("logger=null", "logger=[]"),
-        ("trainer.min_epochs=1", "sets trainer.min_epochs itself"),
+        ("trainer.max_epochs=0", "Give 1 or more"),
         ("photos", "key=value"),
     ],
 )

@@ -17,7 +17,7 @@ def started(monkeypatch):
 
     def finish(folder):
         configs.append(runs.saved_config(folder))
-        (folder / runs.METRICS).write_text(json.dumps({"map": 0.1 * len(configs), "map_50": 0.5}))
+        (folder / "metrics.json").write_text(json.dumps({"map": 0.1 * len(configs), "map_50": 0.5}))
         return 0, False
 
     monkeypatch.setattr(runs, "run_apart", finish)

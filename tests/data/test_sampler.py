@@ -2,14 +2,14 @@ from itertools import islice
 
 import numpy as np
 
-from detector.data.sampler import SizeSchedule, StepSampler
+from detector.data.sampler import PlanSampler, SizeSchedule
 
 SIZES = SizeSchedule(416, 416, scales=(0.77, 1.46))
 
 
 def plans(steps, **changes):
     options = {"length": 10, "batch_size": 4, "sizes": SIZES, "seed": 0, "progress": lambda step: 0} | changes
-    return list(islice(StepSampler(**options), steps))
+    return list(islice(PlanSampler(**options), steps))
 
 
 def test_each_epoch_shows_every_sample_once_in_a_new_order():
@@ -19,14 +19,14 @@ def test_each_epoch_shows_every_sample_once_in_a_new_order():
 
 
 def test_ranks_share_out_the_same_batch_at_the_same_size():
-    for whole, *shares in zip(plans(6), *(plans(6, rank=rank, ranks=3) for rank in range(3)), strict=True):
+    for whole, *shares in zip(plans(6), *(plans(6, rank=rank, world_size=3) for rank in range(3)), strict=True):
         joined = sorted(pair for share in shares for pair in zip(share.positions, share.indices, strict=True))
         assert joined == list(zip(whole.positions, whole.indices, strict=True))
         assert {(share.height, share.width) for share in shares} == {(whole.height, whole.width)}
 
 
 def test_starting_later_gives_the_rest_of_the_stream():
-    assert str(plans(4, first_step=3)) == str(plans(7)[3:])
+    assert str(plans(4, first_batch=3)) == str(plans(7)[3:])
 
 
 def test_sizes_cover_320_to_608_in_steps_of_32():
@@ -35,6 +35,6 @@ def test_sizes_cover_320_to_608_in_steps_of_32():
 
 
 def test_sizes_grow_and_end_at_the_nominal_one():
-    sizes = SizeSchedule(256, 320, grow_from=0.5, calm_share=0.2)
+    sizes = SizeSchedule(256, 320, grow_from=0.5, final_fraction=0.2)
     assert [sizes.at(progress, 0.5) for progress in (0, 0.5, 0.9)] == [(128, 160), (192, 256), (256, 320)]
-    assert [sizes.is_calm(progress) for progress in (0.79, 0.81)] == [False, True]
+    assert [sizes.is_final(progress) for progress in (0.79, 0.81)] == [False, True]

@@ -11,7 +11,7 @@ from tests.model.networks import IMAGES, small_spec, spec_of, trained
 
 @pytest.fixture
 def path(tmp_path):
-    save_checkpoint(tmp_path / "best.ckpt", trained(small_spec()), training={"step": 3})
+    save_checkpoint(tmp_path / "best.ckpt", trained(small_spec()), {"global_step": 3})
     return tmp_path / "best.ckpt"
 
 
@@ -33,7 +33,7 @@ def test_describes_itself_and_needs_no_download(backbone, tmp_path, monkeypatch)
 
 def test_is_plain_data(path):
     assert torch.load(path, weights_only=True)["format_version"] == FORMAT_VERSION
-    assert read_checkpoint(path)["training"] == {"step": 3}
+    assert read_checkpoint(path)["global_step"] == 3
 
 
 def test_a_pickled_call_is_not_made(path, tmp_path):

@@ -14,9 +14,10 @@ import psutil
 import pytest
 import torch
 
-from detector import train
+from detector import DetectionDataModule, DetectorModule, train
 from detector.commands.main import main
 from detector.model.checkpoint import read_checkpoint
+from tests.training.helpers import plain_trainer
 
 DETECTOR = (sys.executable, "-m", "detector")
 PATIENCE = 400  # seconds; only a hang takes this long
@@ -29,15 +30,31 @@ def run(*command, status=0):
     return done.stdout + done.stderr
 
 
-def test_two_ranks_that_accumulate_give_the_gradients_of_one(quick, tmp_path):
-    script = (sys.executable, Path(__file__).with_name("first_gradients.py"), *quick, "batch_size=7")
-    run(*script, f"out={tmp_path / 'one'}")
-    output = run(*script, "trainer.devices=2", "trainer.accumulate_grad_batches=2", f"out={tmp_path / 'two'}")
-    one, two = (torch.load(tmp_path / f"{name}.pt") for name in ("one", "two"))
-    assert sum(gradient.abs().sum() for gradient in one.values()) > 1
-    torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-5)
+def test_two_ranks_give_the_weights_and_the_loss_of_one_through_the_thaw(quick, tmp_path):
+    frozen = "+callbacks.frozen={_target_:tests.training.helpers.FrozenBatchNorm}"
+    recipe = [*quick, frozen, "batch_size=7", "optim.thaw_steps=5", "optim.lr=1e-3", "trainer.max_steps=20"]
+    main(["train", *recipe, f"out={tmp_path / 'one'}"])
+    output = run(*DETECTOR, "train", *recipe, "trainer.devices=2", "data.micro_batches=2", f"out={tmp_path / 'two'}")
+    one, two = (read_checkpoint(tmp_path / name / "last.ckpt") for name in ("one", "two"))
+    torch.testing.assert_close(two["state_dict"], one["state_dict"], rtol=0, atol=2e-4)
+    adam_steps = [[state.get("step") for state in side["optimizer_states"][0]["state"].values()] for side in (one, two)]
+    assert adam_steps[0] == adam_steps[1]
+    assert min(filter(None, adam_steps[0])) == 14  # the backbone's learning rate is above 0 in the last 14 steps
+    for row, expected in zip(*(side["callbacks"]["History"]["rows"] for side in (two, one)), strict=True):
+        assert row | {"minutes": 0} == pytest.approx(expected | {"minutes": 0}, rel=1e-3, abs=1e-3)
     assert output.count("Training for") == 1
     assert "Warning" not in output
+
+
+def test_the_lightning_example_runs_on_two_ranks(shapes, tmp_path):
+    run(sys.executable, Path(__file__).with_name("lightning_script.py"), shapes, tmp_path, "2")
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["steps"], result["predicted"]) == (24, 3)  # the first rank has 3 of the 5 test images
+    assert result["validated"]["map"] == pytest.approx(result["best"], abs=1e-6)
+    module = DetectorModule.load_from_checkpoint(result["file"])
+    [alone] = plain_trainer().validate(module, datamodule=DetectionDataModule(shapes), verbose=False)
+    assert alone["map"] > 0
+    assert alone == pytest.approx(result["validated"], abs=1e-6)
 
 
 def test_evaluate_counts_each_image_once_on_any_number_of_ranks(quick, shapes, tmp_path):
@@ -96,7 +113,7 @@ def test_sigterm_to_one_rank_saves_and_stops_all(quick, tmp_path):
         output = first.communicate(timeout=PATIENCE)[0]
     assert first.returncode != 0
     assert "Traceback" not in output
-    step = read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"]
+    step = read_checkpoint(tmp_path / "last.ckpt")["global_step"]
     assert f"after step {step}. Carry on with:\n  detector train resume={tmp_path}" in output
 
 

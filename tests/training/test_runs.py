@@ -1,7 +1,6 @@
 """Whole runs, in this process."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -15,38 +14,12 @@ from detector import UserError, train
 from detector.commands.main import main
 from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import read_checkpoint
-from detector.training.module import DetectorModule
-
-PLAIN = ["data.multi_scale=false", "augment.crop.p=0", "augment.mosaic.p=0", "augment.place.p=0", "augment.flip.p=0"]
-
-
-def metrics(out):
-    return json.loads((out / "metrics.json").read_text())
-
-
-def weights(file):
-    return read_checkpoint(file)["weights"]
-
-
-def at_step(step, action):
-    """Patches the module to call `action` just before a step."""
-    original = DetectorModule.training_step
-
-    def training_step(self, batch, index):
-        if self.clock.step == step:
-            action(self)
-        return original(self, batch, index)
-
-    return patch.object(DetectorModule, "training_step", training_step)
-
-
-def interrupt(_):
-    signal.raise_signal(signal.SIGINT)
+from tests.training.helpers import NO_AUGMENTATION, assert_identical, at_step, interrupt, metrics, run, weights
 
 
 @pytest.fixture(scope="module")
 def finished(quick, tmp_path_factory):
-    train(*quick, "epochs=4", f"out={(out := tmp_path_factory.mktemp('runs') / 'é (1) [a=b]')}")
+    run(*quick, "epochs=4", f"out={(out := tmp_path_factory.mktemp('runs') / 'é (1) [a=b]')}")
     return out
 
 
@@ -54,8 +27,9 @@ def finished(quick, tmp_path_factory):
 def test_a_few_images_are_overfitted(quick, tmp_path, choice):
     write_shapes(tmp_path / "few", {"train": 6}, side=96)
     few = [f"data.root={tmp_path / 'few'}", "data.val_share=0"]
-    detector = train(*quick, *few, *PLAIN, choice, "epochs=150", "optim.lr=5e-3", f"out={tmp_path / 'run'}")
-    assert metrics(tmp_path / "run")["map_50"] > 0.95
+    detector = train(*quick, *few, *NO_AUGMENTATION, choice, "epochs=150", "optim.lr=5e-3", f"out={tmp_path / 'run'}")
+    assert detector.scores["map_50"] > 0.95
+    assert detector.folder == tmp_path / "run"
     [found] = detector.predict([tmp_path / "few/images/train/train_0.jpg"])
     rows = (tmp_path / "few/labels/train/train_0.txt").read_text().splitlines()
     assert sorted(found.labels) == sorted(int(row[0]) for row in rows)
@@ -69,33 +43,28 @@ def test_a_run_writes_its_files_and_logs_each_term(finished):
     assert list(finished.glob("tensorboard/events.*"))
 
 
-def test_with_few_validation_boxes_the_last_weights_win(quick, tmp_path):
-    train(*quick, "epochs=4", "trainer.check_val_every_n_epoch=1", f"out={tmp_path}")
-    torch.testing.assert_close(weights(tmp_path / "best.ckpt"), weights(tmp_path / "last.ckpt"), rtol=0, atol=0)
-
-
 def test_a_finished_run_is_never_overwritten(quick, finished):
     for arguments in ([*quick, f"out={finished}"], [f"resume={finished}"]):
         with pytest.raises(UserError, match="finished run"):
-            train(*arguments)
+            run(*arguments)
 
 
 @pytest.mark.parametrize("how", ["resume", "same command", "workers", "spawned workers"])
 def test_a_run_stopped_in_mid_epoch_ends_with_the_same_weights(quick, finished, tmp_path, capsys, how):
     arguments = [*quick, "epochs=4", f"out={tmp_path}"]
     with at_step(4, interrupt), pytest.raises(SystemExit) as stop:
-        train(*arguments)
+        run(*arguments)
     assert stop.value.code == 130
     assert f"train resume={tmp_path}" in capsys.readouterr().out
     with pytest.raises(UserError, match="keeps its own batch_size"):
-        train(f"resume={tmp_path}", "batch_size=12")
+        run(f"resume={tmp_path}", "batch_size=12")
     if how != "same command":
         arguments = [f"resume={tmp_path}", f"data.workers={int('workers' in how)}"]
     context = torch.multiprocessing.get_context("spawn") if "spawned" in how else None
     with patch("torch.utils.data.DataLoader.multiprocessing_context", property(lambda _: context, lambda *_: None)):
-        train(*arguments)
+        run(*arguments)
     assert "Carrying on after step 5" in capsys.readouterr().out
-    torch.testing.assert_close(weights(tmp_path / "best.ckpt"), weights(finished / "best.ckpt"), rtol=0, atol=0)
+    assert_identical(weights(tmp_path / "best.ckpt"), weights(finished / "best.ckpt"))
 
 
 def test_a_requeued_slurm_job_finds_its_folder(quick, tmp_path, monkeypatch, capsys):
@@ -104,28 +73,37 @@ def test_a_requeued_slurm_job_finds_its_folder(quick, tmp_path, monkeypatch, cap
     with at_step(1, lambda _: signal.raise_signal(signal.SIGUSR1)), patch("subprocess.run") as command:
         command.return_value.returncode = 0
         with pytest.raises(SystemExit):
-            train(*quick, "epochs=2")
+            run(*quick, "epochs=2")
     assert command.call_args.args[0] == ["scontrol", "requeue", "77"]
-    train(*quick, "epochs=2")
+    run(*quick, "epochs=2")
     assert "Carrying on after step 2" in capsys.readouterr().out
     assert len(os.listdir("runs")) == 1
 
 
-def test_minutes_end_a_run_and_a_resumed_run_has_only_the_rest(quick, tmp_path):
-    def pass_an_hour(module):
-        module.clock._origin -= 3600
-
-    with at_step(2, pass_an_hour), at_step(3, interrupt), pytest.raises(SystemExit):
-        train(*quick, "minutes=100", f"out={tmp_path}")
-    with at_step(5, pass_an_hour):
-        train(f"resume={tmp_path}")
-    assert read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"] == 6
+def test_a_signal_during_a_validation_stops_the_run_too(quick, finished, tmp_path):
+    stop = "+callbacks.stop={_target_:tests.training.helpers.InterruptValidation}"
+    with pytest.raises(SystemExit, match="130"):
+        run(*quick, "epochs=4", "trainer.check_val_every_n_epoch=1", stop, f"out={tmp_path}")
+    assert read_checkpoint(tmp_path / "last.ckpt")["global_step"] == 4
+    run(f"resume={tmp_path}", "+callbacks.stop=null")
+    assert_identical(weights(tmp_path / "last.ckpt"), weights(finished / "last.ckpt"))
 
 
-def test_a_slow_first_step_is_start_up(quick, tmp_path):
-    with at_step(0, lambda module: setattr(module.clock, "_origin", module.clock._origin - 3600)):
-        train(*quick, "minutes=10", "trainer.max_steps=3", f"out={tmp_path}")
-    assert read_checkpoint(tmp_path / "last.ckpt")["training"]["clock"]["step"] == 3
+def test_a_run_that_was_killed_while_it_wrote_its_report_finishes(finished, tmp_path):
+    shutil.copytree(finished, copy := tmp_path / "copy")
+    (copy / "metrics.json").unlink()
+    run(f"resume={copy}")
+    assert metrics(copy) == metrics(finished)
+    assert_identical(weights(copy / "best.ckpt"), weights(finished / "best.ckpt"))
+
+
+def test_compiling_does_not_change_the_recipe(quick, tmp_path):
+    recipe = [*quick, "optim.thaw_steps=2", "trainer.max_steps=6", "data.multi_scale=false"]
+    run(*recipe, f"out={tmp_path / 'eager'}")
+    with patch("torch.compile", partial(torch.compile, backend="eager")):
+        run(*recipe, "compile=true", f"out={tmp_path / 'compiled'}")
+    torch.compiler.reset()
+    torch.testing.assert_close(weights(tmp_path / "compiled/last.ckpt"), weights(tmp_path / "eager/last.ckpt"))
 
 
 def test_one_compiled_graph_serves_every_size_and_a_backbone_that_thaws(quick, tmp_path):
@@ -137,7 +115,7 @@ def test_one_compiled_graph_serves_every_size_and_a_backbone_that_thaws(quick, t
 
     growing = ["data.grow_from=0.5", "size=160", "optim.thaw_steps=2", "trainer.max_steps=8"]
     with patch("torch.compile", partial(torch.compile, backend=backend)):
-        train(*quick, *growing, "compile=true", f"out={tmp_path}")
+        run(*quick, *growing, "compile=true", f"out={tmp_path}")
     assert len(graphs) == 1
 
 
@@ -155,21 +133,21 @@ def fill_disk(_):
 
 @pytest.mark.parametrize(
     ("accident", "advice"),
-    [(ruin, "optim.lr="), (exhaust_memory, "accumulate_grad_batches=2"), (fill_disk, "No space")],
+    [(ruin, "optim.lr="), (exhaust_memory, "micro_batches=2"), (fill_disk, "No space")],
 )
 def test_an_accident_ends_in_advice_and_keeps_the_last_checkpoint(quick, tmp_path, accident, advice):
     with at_step(3, accident), pytest.raises(UserError, match=advice):
-        train(*quick, "epochs=3", "save_minutes=0", f"out={tmp_path}")
+        run(*quick, "epochs=3", "save_minutes=0", f"out={tmp_path}")
     patch.stopall()
-    state = read_checkpoint(tmp_path / "last.ckpt")["training"]
-    assert state["clock"]["step"] == 3
-    assert all(tensor.isfinite().all() for tensor in state["weights"].values())
+    state = read_checkpoint(tmp_path / "last.ckpt")
+    assert state["global_step"] == 3
+    assert all(tensor.isfinite().all() for tensor in state["state_dict"].values())
 
 
-def test_a_batch_that_does_not_fit_is_accumulated(quick, tmp_path, capsys):
-    with patch("detector.training.job.free_memory", return_value=0):
-        train(*quick, "trainer.max_steps=1", f"out={tmp_path}")
-    assert "accumulated over 6 passes" in capsys.readouterr().out
+def test_a_batch_that_does_not_fit_is_split(quick, tmp_path, capsys):
+    with patch("detector.model.memory.free_memory", return_value=0):
+        run(*quick, "trainer.max_steps=1", f"out={tmp_path}")
+    assert "in 6 micro-batches" in capsys.readouterr().out
 
 
 def test_fine_tuning_keeps_anchors_size_and_frozen_stages(quick, finished, shapes, tmp_path, capsys):
@@ -188,7 +166,7 @@ def test_images_that_turn_out_damaged_end_neither_training_nor_validation(quick,
     data = shutil.copytree(shapes, tmp_path / "data")
     spoilt = [data / f"images/{split}/{split}_1.jpg" for split in ("train", "val")]
     with at_step(0, lambda _: [file.write_bytes(b"?") for file in spoilt]):
-        train(*quick, f"data.root={data}", "data.cache_gb=0", "epochs=2", f"out={tmp_path / 'run'}")
+        run(*quick, f"data.root={data}", "data.cache_gb=0", "epochs=2", f"out={tmp_path / 'run'}")
     output = capsys.readouterr().out
     assert all(file.name in output for file in spoilt)
 
@@ -196,7 +174,7 @@ def test_images_that_turn_out_damaged_end_neither_training_nor_validation(quick,
 def test_another_programs_config_is_never_overwritten(quick, tmp_path):
     (tmp_path / "config.yaml").write_text("mine: 1\n")
     with pytest.raises(UserError, match="another program's"):
-        train(*quick, f"out={tmp_path}")
+        run(*quick, f"out={tmp_path}")
     assert (tmp_path / "config.yaml").read_text() == "mine: 1\n"
 
 
@@ -206,7 +184,7 @@ def test_tiles_are_stored_in_the_checkpoint(quick, tmp_path):
 
 def test_weights_that_cannot_be_had_are_not_replaced_in_silence(shapes, tmp_path):
     with pytest.raises(UserError, match=r"model\.pretrained=false"):
-        train(f"data.root={shapes}", "model.backbone=test_resnet", f"out={tmp_path}")
+        run(f"data.root={shapes}", "model.backbone=test_resnet", f"out={tmp_path}")
 
 
 def test_evaluate_agrees_with_validation_and_with_its_own_results_files(finished, shapes, tmp_path):

@@ -1,21 +1,20 @@
 """Builds typed objects from parts of a config."""
 
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import fields
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
 
 import hydra
-import msgspec
 from hydra.errors import InstantiationException
 from omegaconf import OmegaConf
 
-from detector.errors import UserError, nearest
+from detector.errors import UserError
+from detector.settings import checked, field_names
 
 T = TypeVar("T")
 
@@ -33,23 +32,7 @@ def typed(kind: type[T], node: Mapping[Any, Any], prefix: str = "") -> T:
         node: The part of the config that holds the values.
         prefix: The node's own key, such as "optim", for messages.
     """
-    values = {f.name: plain(node[f.name]) for f in fields(kind) if f.name in node}  # type: ignore[arg-type]
-    prefix = f"{prefix}." if prefix else ""
-    for name, hint in get_type_hints(kind).items():
-        value, choices = values.get(name), _choices(hint)
-        if choices and isinstance(value, str) and value not in choices:
-            raise UserError(f"{prefix}{name} cannot be {value}. {nearest(value, choices)}")
-    try:
-        return msgspec.convert(values, kind, dec_hook=lambda _, path: Path(os.path.expanduser(path)))
-    except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        raise UserError(f"Bad value for {prefix}{key.rstrip('`')}: {problem}.") from error
-
-
-def _choices(hint: Any) -> tuple[str, ...]:
-    """Return the values of a `Literal` annotation, which may be optional. Other annotations have none."""
-    literals = [part for part in (hint, *get_args(hint)) if get_origin(part) is Literal]
-    return tuple(choice for part in literals for choice in get_args(part))
+    return checked(kind, {name: plain(node[name]) for name in field_names(kind) if name in node}, prefix)
 
 
 def instantiated(node: Any, key: str) -> Any:
@@ -59,13 +42,27 @@ def instantiated(node: Any, key: str) -> Any:
         node: A config node or a dict. Its `_target_` may be in a module in the working folder.
         key: The node's own key, such as "augment.crop", for messages.
     """
+    target_of(node, key)
+    try:
+        return hydra.utils.instantiate(node, _convert_="all")
+    except InstantiationException as error:
+        if isinstance(error.__cause__, UserError):
+            raise error.__cause__ from None
+        raise UserError(f"{key} cannot be built: {_one_line(error.__cause__ or error)}") from error
+
+
+def target_of(node: Any, key: str) -> Any:
+    """Import the class or function that the node's `_target_` names. The arguments are those of `instantiated`."""
     if not isinstance(node, Mapping) or not isinstance(node.get("_target_"), str):
         raise UserError(f"{key} needs a _target_ that names a class, as in +{key}={{_target_:package.Class}}.")
     _look_in_working_folder(node["_target_"].partition(".")[0])
     try:
-        return hydra.utils.instantiate(node, _convert_="all")
-    except InstantiationException as error:
-        raise UserError(f"{key} cannot be built: {_one_line(error.__cause__ or error)}") from error
+        target = pkgutil.resolve_name(node["_target_"])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key} cannot be built from _target_={node['_target_']}: {_one_line(error)}.") from error
+    if not callable(target):
+        raise UserError(f"{key} cannot be built: _target_={node['_target_']} is not a class.")
+    return target
 
 
 def _look_in_working_folder(module: str) -> None:

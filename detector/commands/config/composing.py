@@ -23,9 +23,8 @@ from detector.commands.config.arguments import PATH_KEYS, as_override, key_of, s
 from detector.commands.config.building import plain
 from detector.commands.config.keys import leaves, unknown_key_message, unread_keys, unresolved
 from detector.errors import UserError, nearest
+from detector.settings import CONF
 
-_PACKAGE = Path(__file__).parents[2]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
 ESCAPING = "For a literal ${, write \\${."
 
 

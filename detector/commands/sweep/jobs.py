@@ -28,10 +28,11 @@ from detector.commands.config.composing import (
     explained,
     running_hydra,
 )
+from detector.commands.saved_config import chosen_values, write_config
 from detector.commands.sweep.ranking import Trial, report_sweep
 from detector.console import say, warn
 from detector.errors import UserError
-from detector.files import RUNS, new_folder, write_json
+from detector.files import METRICS, RUNS, new_folder, write_json
 
 OVERRIDES = "overrides.json"  # in each job's folder
 HYDRA_FOLDER = ".hydra"  # in the sweep's folder
@@ -121,13 +122,13 @@ def job(cfg: DictConfig, swept: Collection[str] = ()) -> float:
     del settings["out"]
     folder = Path(cfg.out) / _job_name(cfg, {key: settings[key] for key in swept})
     description = " ".join(f"{key}={value}" for key, value in settings.items())
-    if (folder / runs.METRICS).exists():
+    if (folder / METRICS).exists():
         say(f"\nAlready finished in {folder}: {description}")
     else:
         say(f"\nJob {HydraConfig.get().job.num + 1}, in {folder}: {description}")
         folder.mkdir(exist_ok=True)
         write_json(folder / OVERRIDES, settings)
-        runs.write_config(cfg, folder)
+        write_config(cfg, folder, chosen_values(folder))
         status, stopped = runs.run_apart(folder)
         if stopped:
             say(f"The same command with out={folder.parent} resumes the sweep.")
@@ -140,9 +141,9 @@ def job(cfg: DictConfig, swept: Collection[str] = ()) -> float:
 def _trial(folder: Path) -> Trial:
     """Read a job's settings, and its scores if it has finished."""
     settings = json.loads((folder / OVERRIDES).read_bytes())
-    if not (folder / runs.METRICS).exists():
+    if not (folder / METRICS).exists():
         return Trial(folder, settings)
-    metrics = json.loads((folder / runs.METRICS).read_bytes())
+    metrics = json.loads((folder / METRICS).read_bytes())
     return Trial(folder, settings, metrics["map"], metrics["map_50"], metrics.get("intervals", {}).get("map"))
 
 
@@ -154,7 +155,10 @@ def _job_name(cfg: DictConfig, swept: dict[str, str]) -> str:
     """
     name = f"job-{runs.fingerprint(cfg)}"
     left_out = sorted((key, value) for key, value in swept.items() if not _is_in_fingerprint(cfg, key))
-    return f"{name}-{sha256(json.dumps(left_out).encode()).hexdigest()[:6]}" if left_out else name
+    if left_out:
+        return f"{name}-{sha256(json.dumps(left_out).encode()).hexdigest()[:6]}"
+    older = runs.older_folder(cfg, Path(cfg.out).glob("job-*"))
+    return older.name if older else name
 
 
 def _is_in_fingerprint(cfg: DictConfig, key: str) -> bool:

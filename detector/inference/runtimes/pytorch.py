@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes.priors import cached_priors
+from detector.hardware import memory_format
 from detector.inference.postprocess import Candidates
 from detector.inference.runtimes.base import Runtime
 from detector.model.folding import folded
@@ -34,16 +35,15 @@ class TorchRuntime(Runtime):
     def __init__(self, network: Network, dtype: torch.dtype, fold: bool = True) -> None:
         self.device, self.dtype = network.mean.device, dtype
         self.network = (folded(network) if fold else deepcopy(network)).eval().requires_grad_(False)
-        layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         for conv in self.network.modules():
             if isinstance(conv, torch.nn.Conv2d):  # autocast would cast these weights anew for every batch
-                conv.to(dtype, memory_format=layout)  # type: ignore[call-overload]
+                conv.to(dtype, memory_format=memory_format(self.device))  # type: ignore[call-overload]
         height, width = height_and_width(network.spec.size)
         self.batch = min(max(BATCH_PIXELS // (height * width), 1), MAX_BATCH)
         self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1
         self.name = f"PyTorch on {self.device}, {next(name for name in DTYPES if DTYPES[name] == dtype)}"
 
-    @torch.no_grad()  # not inference mode: training shares the cached priors
+    @torch.no_grad()
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
         logits = self.forward(torch.from_numpy(images).to(self.device))
         # No score exceeds its objectness, so only priors whose objectness passes are decoded and leave the device.

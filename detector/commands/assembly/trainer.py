@@ -1,0 +1,185 @@
+"""Builds Lightning's `Trainer` from the `trainer.*` keys, and words its complaints for the command line."""
+
+import inspect
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO, TorchCheckpointIO
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+from omegaconf import DictConfig
+
+from detector.commands.assembly.length import LoopConfig
+from detector.commands.config import instantiated, plain, typed
+from detector.commands.config.composing import first_line
+from detector.console import say
+from detector.errors import DivergedError, UserError, nearest
+from detector.hardware import PRECISIONS, autocast_dtype, best_device, fast_dtype
+from detector.model.checkpoint import read_checkpoint, write_checkpoint
+from detector.training.callbacks import Stopped
+from detector.training.datamodule import DetectionDataModule
+
+NOT_FOR_LIGHTNING = ("callbacks", "sync_batchnorm")  # `make_callbacks` and the module take these
+NO_MEMORY = "out of memory|allocate memory|not enough memory"  # most allocators raise a plain RuntimeError
+LOST_RANK = "Connection (closed|reset) by peer|Broken pipe"
+BAD_SETTING = "Early stopping conditioned on metric|`val_check_interval`"
+# Lightning's advice about choices that the recipe makes on purpose.
+EXPECTED_WARNINGS = (
+    "The '.*' does not have many workers",
+    "The number of training batches .* is smaller than the logging interval",
+    r"Found \d+ module\(s\) in eval mode",
+    "GPU available but not used",
+    "The `srun` command is available",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of PyTorch
+)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Replaces a checkpoint only once the new one is whole, and migrates one of an earlier release when it is read."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_checkpoint(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+
+def placement(cfg: DictConfig) -> Trainer:
+    """Check the `trainer.*` keys, and return a bare trainer that tells the device, the rank and the world size."""
+    known = inspect.signature(Trainer).parameters
+    for key in cfg.trainer:
+        if key not in known:
+            raise UserError(f"There is no key trainer.{key!s}. {nearest(str(key), known)}")
+    loop = typed(LoopConfig, cfg.trainer, "trainer")
+    if 0 in (loop.max_epochs, loop.max_steps):
+        raise UserError("A run of 0 epochs or steps would leave no model. Give 1 or more.")
+    trainer = _trainer(_options(cfg) | {"logger": False})
+    autocast_dtype(trainer.precision)
+    if re.search("spawn|fork|notebook", str(cfg.trainer.get("strategy"))):  # the first rank must stay in this process
+        raise UserError(f"trainer.strategy={cfg.trainer.strategy} is not supported. Leave it out, or choose ddp.")
+    return trainer
+
+
+def make_trainer(
+    cfg: DictConfig, placed: Trainer, loop_arguments: dict[str, Any], callbacks: list[Callback], loggers: list[Logger]
+) -> Trainer:
+    """Return the trainer of a run. `placed` is what `placement` returned."""
+    defaults = {
+        "default_root_dir": cfg.out,
+        "logger": loggers or False,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
+        "enable_model_summary": False,
+        "enable_autolog_hparams": False,  # config.yaml has them, and so do the tracking services
+        "num_sanity_val_steps": 0,
+    }
+    options = _options(cfg)
+    if isinstance(placed.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
+        backend = None if torch.distributed.is_nccl_available() else "gloo"
+        options["strategy"] = DDPStrategy(
+            process_group_backend=backend, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
+    if not any(isinstance(plugin, CheckpointIO) for plugin in options["plugins"]):
+        options["plugins"].append(AtomicCheckpointIO())
+    return _trainer(defaults | options | loop_arguments | {"callbacks": callbacks})
+
+
+def _options(cfg: DictConfig) -> dict[str, Any]:
+    """Return the `trainer.*` keys as Lightning's arguments, with "auto" settled for the hardware and the cluster."""
+    options = {
+        key: _built(value, f"trainer.{key}")
+        for key, value in plain(cfg.trainer).items()
+        if key not in NOT_FOR_LIGHTNING and value is not None
+    }
+    plugins = options.get("plugins", [])
+    options["plugins"] = plugins if isinstance(plugins, list) else [plugins]
+    best = best_device().type
+    if options.setdefault("accelerator", "auto") in ("auto", "gpu") and best != "cpu":
+        options["accelerator"] = best
+    if options["accelerator"] == "cuda" and not options.get("deterministic"):
+        options.setdefault("benchmark", True)  # sizes come in steps of 32, so cuDNN has only a few to tune itself to
+    if options.get("precision", "auto") == "auto":
+        dtype = fast_dtype(torch.device(best if options["accelerator"] == best else "cpu"))
+        options["precision"] = next(name for name in PRECISIONS if autocast_dtype(name) == dtype)
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun knows the shape of the job, so the user need not repeat it
+        local_ranks = int(os.environ["LOCAL_WORLD_SIZE"])
+        options["num_nodes"] = int(os.environ["WORLD_SIZE"]) // local_ranks
+        if options.get("devices", "auto") == "auto":
+            options["devices"] = local_ranks
+    elif SLURMEnvironment.detect():
+        # With one task, Lightning starts the ranks. Requeueing is left to `StopOnSignal`, which saves last.ckpt first.
+        is_one_task = os.environ["SLURM_NTASKS"] == "1"
+        options["plugins"].append(LightningEnvironment() if is_one_task else SLURMEnvironment(auto_requeue=False))
+    return options
+
+
+def _built(value: Any, key: str) -> Any:
+    """Build a strategy, a plugin, a profiler or a logger that is given as `{_target_: ...}`, or a list of them."""
+    if isinstance(value, list):
+        return [_built(item, key) for item in value]
+    return instantiated(value, key) if isinstance(value, dict) and "_target_" in value else value
+
+
+def _trainer(arguments: dict[str, Any]) -> Trainer:
+    try:
+        trainer = Trainer(**arguments)
+        if isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment:
+            trainer.strategy.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except Exception as error:  # Lightning has no one class for a bad argument
+        raise UserError(f"The trainer.* keys do not work here: {first_line(error)}.") from error
+    return trainer
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's start-up banner and tips, and those of its warnings that a user could do nothing about."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    with warnings.catch_warnings():
+        for message in EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in loggers.items():
+                logger.setLevel(level)
+
+
+@contextmanager
+def explained_failures(trainer: Trainer, data: DetectionDataModule, resume_command: str) -> Iterator[None]:
+    """Around `fit`: turn the ways in which a run can end early into a message, which only one rank prints."""
+    try:
+        yield
+    except Stopped:
+        say(f"Stopped and saved after step {trainer.global_step}. Carry on with:\n  {resume_command}")
+        raise
+    except DivergedError:
+        if trainer.is_global_zero:
+            raise
+        raise SystemExit(0) from None  # Lightning would answer a failed rank by killing the first before it can speak
+    except MisconfigurationException as error:
+        raise UserError(f"The trainer.* or callbacks.* keys do not work here: {first_line(error)}.") from error
+    except (RuntimeError, MemoryError, ValueError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or re.search(NO_MEMORY, str(error)):
+            raise UserError(
+                "Out of memory; any checkpoint saved before is intact. Split each batch further with:\n"
+                f"  {resume_command} data.micro_batches={2 * data.micro_batches}"
+            ) from error
+        if re.search(LOST_RANK, str(error)):
+            raise UserError(f"Rank {trainer.global_rank} has lost the connection to another rank.") from error
+        if re.search(BAD_SETTING, str(error)):
+            raise UserError(f"{first_line(error)}.") from error
+        raise

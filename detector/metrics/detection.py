@@ -1,0 +1,76 @@
+"""All of a split's scores as one torchmetrics metric, which gathers the detections of every rank."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from detector.datasets.records import Detections, Records
+from detector.errors import UserError
+from detector.metrics.matching import groups
+from detector.metrics.scores import Scores, score
+
+LOGGED_KEYS = ("map", "map_50", "map_75", "voc07_map", "voc_map", "precision", "recall", "f1")
+
+
+class DetectionScores(Metric):
+    """COCO and VOC mAP on one split. The result does not depend on how the images were divided among ranks.
+
+    Call `start` with the split, then `update` for each batch, on every rank and even for an empty batch.
+
+    Attributes:
+        latest: After `compute`, the images that were scored, their detections, and every score.
+    """
+
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+
+    images: list[Tensor]  # indices into the split
+    owners: list[Tensor]  # for each detection, the index of its image
+    boxes: list[Tensor]
+    scores: list[Tensor]
+    labels: list[Tensor]
+    latest: tuple[Records, list[Detections], Scores]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        for name in ("images", "owners", "boxes", "scores", "labels"):
+            self.add_state(name, [], dist_reduce_fx="cat")
+
+    def start(self, split: Records, classes: Sequence[str]) -> None:
+        """Forget earlier updates, and take `split` as the ground truth. Its labels are indices into `classes`."""
+        self.reset()
+        self.split, self.classes = split, classes
+
+    def update(self, indices: Sequence[int], detections: Sequence[Detections]) -> None:
+        """Add the `detections` of the images at `indices` of the split."""
+        images = np.array(indices, np.int64)
+        for state, values in (
+            (self.images, [images]),
+            (self.owners, [images.repeat([len(found) for found in detections])]),
+            (self.boxes, [np.empty((0, 4), np.float32), *(found.boxes for found in detections)]),
+            (self.scores, [np.empty(0, np.float32), *(found.scores for found in detections)]),
+            (self.labels, [np.empty(0, np.int64), *(found.labels for found in detections)]),
+        ):
+            state.append(torch.as_tensor(np.concatenate(values, dtype=values[0].dtype), device=self.device))
+
+    def compute(self) -> dict[str, Tensor]:
+        """Return `map`, `map_50` and the other `LOGGED_KEYS`, over the images that were added."""
+        states = self.images, self.owners, self.boxes, self.scores, self.labels
+        images, owners, boxes, scores, labels = (dim_zero_cat(state).cpu().numpy() for state in states)
+        if not len(images):
+            raise UserError(f"None of the images to score can be read, such as {self.split.paths[0]}.")
+        images = np.sort(images)
+        rows_of = groups(owners, len(self.split))
+        detections = [
+            Detections(boxes[rows_of[n]], scores[rows_of[n]], labels[rows_of[n]], self.classes) for n in images
+        ]
+        records = self.split.take(images)
+        result = score(records, detections, self.classes)
+        self.latest = records, detections, result
+        return {key: torch.tensor(getattr(result, key), device=self.device) for key in LOGGED_KEYS}
