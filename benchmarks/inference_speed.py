@@ -16,6 +16,7 @@ from subprocess import PIPE, Popen
 
 from shared import DETECTOR, print_table, run, scratch
 
+from detector.inference.runtimes.ov import SMALL_MODEL_BYTES
 from detector.model.darknet_cfg import parse_cfg
 from detector.model.layers import Conv
 from detector.model.spec import height_and_width
@@ -49,7 +50,10 @@ def compare(source: Path, folder: Path, args: argparse.Namespace) -> None:
     if any(isinstance(layer, Conv) and layer.groups > 1 for layer in spec.layers):
         del commands["PyTorch-YOLOv3"]  # it has no grouped convolutions
     peers = list(commands)
-    commands |= {name: [sys.executable, WORKER, "ours", json.dumps(options)] for name, options in OURS.items()}
+    ours = dict(OURS)
+    if weights.stat().st_size < SMALL_MODEL_BYTES:  # its default is fp32
+        ours["detector, bf16"] = {"precision": "bf16"}
+    commands |= {name: [sys.executable, WORKER, "ours", json.dumps(options)] for name, options in ours.items()}
     times, boxes = defaultdict(list), {}
     with ExitStack() as stack:
         workers = {
