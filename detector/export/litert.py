@@ -22,7 +22,7 @@ class _Decoded(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         # The converter misreads tensors that are not contiguous in memory.
-        self.network = folded(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = folded(network).to(memory_format=torch.contiguous_format)
         priors = Priors.of(network.spec.scales, *height_and_width(network.spec.size))
         self.priors = Priors(*(part.contiguous() for part in priors))
 

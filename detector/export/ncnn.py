@@ -14,7 +14,6 @@ from detector.inference.runtimes.graph import body_graph, whole_graph
 from detector.inference.runtimes.metadata import to_metadata
 
 BLOB_NAMES = {"in0": INPUT, "out0": OUTPUTS[0], "out1": OUTPUTS[1]}  # pnnx's names, and ours
-FP32_ONLY = "31=7"  # a layer's feature mask: no fp16 arithmetic (1), no fp16 storage (2) and no bf16 storage (4)
 
 
 def write(request: Request, path: Path) -> None:
@@ -29,29 +28,12 @@ def write(request: Request, path: Path) -> None:
         status = subprocess.run(command, cwd=folder, capture_output=True).returncode
         if status:
             raise UserError(f"pnnx cannot convert this network (status {status}). Export it in another format.")
-        path.write_text(_finished((folder / "model.ncnn.param").read_text("utf-8")), "utf-8")
+        lines = (folder / "model.ncnn.param").read_text("utf-8").splitlines()
+        renamed = (" ".join(BLOB_NAMES.get(word, word) for word in line.split()) for line in lines)
+        path.write_text("".join(f"{line}\n" for line in renamed), "utf-8")
         shutil.move(folder / "model.ncnn.bin", path.with_suffix(".bin"))
     metadata = to_metadata(spec, request.precision)
     write_json(path.with_suffix(".json"), {key: json.loads(value) for key, value in metadata.items()})
-
-
-def _finished(param: str) -> str:
-    """Rename the input and the outputs, and keep the decoding in fp32, which ncnn would leave for fp16 on ARM.
-
-    After two lines of header, each line is a layer: its type, its name, its numbers of inputs and outputs, the names
-    of those, and its settings.
-    """
-    lines = param.splitlines()
-    layers = [[BLOB_NAMES.get(word, word) for word in line.split()] for line in lines[2:]]
-    before_convolution: set[str] = set()  # the tensors on which some convolution depends
-    for layer in reversed(layers):
-        kind, _, input_count, output_count, *rest = layer
-        inputs, outputs = rest[: int(input_count)], rest[int(input_count) :][: int(output_count)]
-        if kind.startswith("Convolution") or before_convolution.intersection(outputs):
-            before_convolution.update(inputs)
-        else:
-            layer.append(FP32_ONLY)
-    return "\n".join([*lines[:2], *map(" ".join, layers), ""])
 
 
 FORMAT = Format((".param", ".bin", ".json"), "ncnn", ("fp16", "shape"), write, always_fixed=True)

@@ -12,7 +12,7 @@ from detector.errors import some
 from detector.model.layers import IMAGE, Conv, Feature, Layer, Shortcut, Upsample, Yolo, output_shapes
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
-from detector.model.timm_backbones import unused_parameters
+from detector.model.timm_backbones import gets_gradient
 
 ALL_STAGES = 5
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
@@ -81,23 +81,32 @@ def freeze(network: Network, stages: int) -> None:
             block.requires_grad_(False)
 
 
-def _freeze_timm(backbone: Any, name: str, features: Sequence[Feature], stages: int) -> None:
-    frozen = set(unused_parameters(name, features))
-    chosen = [
-        (index, stage) for index, stage in enumerate(backbone.feature_info.info) if stage["reduction"] <= 2**stages
-    ]
+def _freeze_timm(backbone: Any, name: str, features: tuple[Feature, ...], stages: int) -> None:
+    if stages == ALL_STAGES:
+        backbone.requires_grad_(False)
+        return
+    frozen = {key for key, used in gets_gradient(name, features).items() if not used}
+    ends = backbone.feature_info.info  # for each stage, its stride and the name of its last module
+    chosen = [index for index, end in enumerate(ends) if end["reduction"] <= 2**stages]
     if stages and chosen:
-        index, stage = chosen[-1]
-        everything = {key for key, _ in backbone.named_parameters()}
-        if stages == ALL_STAGES:
-            frozen = everything
-        elif declared := _parameters_up_to(backbone, stage["module"]):
-            frozen |= declared
-        else:  # timm's name for the stage is no module's, so take what the stage's output depends on
-            frozen |= everything - unused_parameters(name, [Feature(index, stage["num_chs"], stage["reduction"])])
+        frozen |= _stage_parameters(backbone, name, chosen[-1])
     for key, parameter in backbone.named_parameters():
         if key in frozen:
             parameter.requires_grad_(False)
+
+
+def _stage_parameters(backbone: Any, name: str, index: int) -> set[str]:
+    """Return the names of the parameters up to the end of the stage at `index` in the backbone's `feature_info`."""
+    end, *later = backbone.feature_info.info[index:]
+    declared = _parameters_up_to(backbone, end["module"])
+    if declared:
+        return declared
+    # timm's name for the stage is that of no module, so take what the stage's output depends on.
+    feature = Feature(index, end["num_chs"], end["reduction"])
+    needed = {key for key, used in gets_gradient(name, (feature,)).items() if used}
+    # In HRNet, a fine map also depends on the later stages, which must go on learning.
+    next_stage = next(filter(None, (_parameters_up_to(backbone, stage["module"]) for stage in later)), needed)
+    return needed & next_stage
 
 
 def _parameters_up_to(backbone: nn.Module, last: str) -> set[str]:

@@ -34,6 +34,16 @@ def record(run: Callable[[Tensor], Any], x: Tensor) -> tuple[list[Call], Any]:
     return recorder.calls, result
 
 
+def leading_to(outputs: Sequence[Tensor], calls: Sequence[Call]) -> list[Call]:
+    """Return the calls on which `outputs` depend, in order. Some backbones run layers whose results they discard."""
+    needed, kept = set(map(id, outputs)), []
+    for call in reversed(calls):
+        if call.function is Tensor.__setitem__ or any(id(tensor) in needed for tensor in tensors_in(call.result)):
+            needed.update(map(id, call.inputs))
+            kept.append(call)
+    return kept[::-1]
+
+
 def tensors_in(value: Any) -> Iterator[Tensor]:
     """Yield the tensors in a value that may be a tensor, or nested lists and tuples."""
     if isinstance(value, Tensor):

@@ -45,9 +45,13 @@ def describe_backbone(name: str) -> list[Feature]:
     return list(_usable_features(name))
 
 
-def unused_parameters(name: str, features: Sequence[Feature]) -> frozenset[str]:
-    """Return the names of the backbone's parameters on which none of `features` depends. They get no gradient."""
-    return _unused_parameters(name, tuple(features))
+@cache
+def gets_gradient(name: str, features: tuple[Feature, ...]) -> dict[str, bool]:
+    """Return, by the name of each of a backbone's parameters, whether any of `features` depends on it."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
+        backbone = _trial_backbone(name, features).train()
+        torch.stack([x.sum() for x in backbone(trial_images(count=2))]).sum().backward()
+    return {key: parameter.grad is not None for key, parameter in backbone.named_parameters()}
 
 
 def trial_images(shape: tuple[int, int] = TRIAL_SHAPES[0], count: int = 1) -> Tensor:
@@ -110,14 +114,6 @@ def _feature_info(name: str) -> list[dict[str, Any]]:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             backbone = _create(name, features_only=True)
     return [backbone.feature_info[index] | {"index": index} for index in backbone.feature_info.out_indices]
-
-
-@cache
-def _unused_parameters(name: str, features: tuple[Feature, ...]) -> frozenset[str]:
-    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
-        backbone = _trial_backbone(name, features).train()
-        torch.stack([x.sum() for x in backbone(trial_images(count=2))]).sum().backward()
-    return frozenset(key for key, parameter in backbone.named_parameters() if parameter.grad is None)
 
 
 def _trial_backbone(name: str, features: Sequence[Feature]) -> nn.Module:

@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 from pathlib import Path
@@ -6,14 +7,19 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from detector import Detector, UserError
+from detector.export import exporting
 from detector.export import onnx as onnx_format
+from detector.export.base import Request
 from detector.inference.postprocess import Postprocess
 from detector.inference.runtimes.agreement import pattern
 from detector.inference.runtimes.graph import body_graph, to_onnx
 from detector.inference.runtimes.ort import OnnxRuntime
+from detector.model import folding
 from detector.model.architectures import ModelConfig, describe
+from detector.model.checkpoint import save_checkpoint
 from detector.model.network import Network
 from tests.inference.models import CLASSES, assert_same, photo, save, small_network
 
@@ -85,6 +91,57 @@ def test_a_wrong_export_is_never_written(checkpoint, monkeypatch, tmp_path):
     with pytest.raises(UserError, match="does not match its source"):
         Detector.load(checkpoint).export("model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_check_sees_a_wrong_folding(checkpoint, monkeypatch):
+    def without_the_statistics(weight, bias, mean, variance, *rest):
+        return fuse_conv_bn_weights(weight, bias, 0 * mean, variance, *rest)
+
+    monkeypatch.setattr(folding, "fuse_conv_bn_weights", without_the_statistics)
+    with pytest.raises(UserError, match="does not match its source"):
+        Detector.load(checkpoint, runtime="torch").export("model.onnx")
+
+
+@pytest.mark.parametrize("name", ["model.weights", "model.xml", "folder"])
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_an_export_that_fails_between_its_files_can_be_tried_again(checkpoint, name, failure, monkeypatch, tmp_path):
+    source, rename = Detector.load(checkpoint, runtime="torch"), Path.replace
+
+    def failing(path, target):
+        if target.resolve().is_relative_to(tmp_path) and target.suffix in (".weights", ".xml", ".onnx"):
+            raise failure
+        return rename(path, target)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", failing)
+        with pytest.raises((UserError, KeyboardInterrupt)):
+            source.export(name)
+    assert not [path for path in tmp_path.rglob("*") if path.name != "folder"]
+    assert Detector.load(source.export(name)).classes == CLASSES
+
+
+def test_a_name_that_is_taken_during_the_export_is_not_overwritten(checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setattr(exporting, "check", lambda *_: Path("model.cfg").write_text("another export's"))
+    with pytest.raises(UserError, match="File exists"):
+        Detector.load(checkpoint, runtime="torch").export("model.weights")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.cfg", "another export's")]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("suffix", "runtime"),
+    [(".ckpt", "auto"), (".weights", "auto"), (".onnx", "onnxruntime"), (".onnx", "openvino"), (".xml", "auto")],
+)
+def test_weights_that_are_not_finite_are_refused(suffix, runtime, value, tmp_path):
+    network, path = small_network(), tmp_path / f"model{suffix}"
+    network.conv_block(2).conv.weight.data[3, 2, 1, 0] = value
+    if suffix == ".ckpt":
+        save_checkpoint(path, network)
+    else:
+        write = next(entry.write for entry in exporting.FORMATS.values() if entry.suffixes[0] == suffix)
+        write(Request(network, "fp32", None, []), path)
+    with pytest.raises(UserError, match=rf"model\{suffix} holds weights that are not finite"):
+        Detector.load(path, runtime=runtime)
 
 
 def test_a_foreign_onnx_file_is_refused(tmp_path):

@@ -86,6 +86,7 @@ anchors=4,6, 10.5,14, 30,20
 classes=2
 num=3
 """
+NEW_COORDS_CFG = CFG.replace("activation=linear\n\n[yolo]", "activation=logistic\n\n[yolo]\nnew_coords=1")
 
 
 def small_spec():

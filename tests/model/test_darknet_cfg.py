@@ -3,12 +3,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from detector.boxes.anchors import Scale
 from detector.errors import UserError
 from detector.model.darknet_cfg import format_cfg, parse_cfg
 from detector.model.layers import Conv, Dropout, MaxPool, Route, Shortcut, Upsample
-from tests.model.networks import CFG, small_spec, spec_of
+from tests.model.networks import CFG, NEW_COORDS_CFG, small_spec, spec_of
 
 PATH = Path("small.cfg")
 
@@ -99,6 +100,15 @@ def test_what_is_written_reads_back(backbone):
 def test_nothing_is_misread_in_silence(old, new, message):
     with pytest.raises(UserError, match=rf"^small\.cfg.*{message}.*$"):
         parse_cfg(CFG.replace(old, new, 1), PATH)
+
+
+def test_new_coords_moves_the_sigmoid_out_of_the_layers_and_back():
+    spec = parse_cfg(NEW_COORDS_CFG, PATH)
+    assert spec == replace(small_spec(), new_coords=True)
+    assert format_cfg(spec).count("activation=logistic") == 2
+    assert parse_cfg(format_cfg(spec), PATH) == spec
+    with pytest.raises(UserError, match="the same in every"):
+        parse_cfg(CFG.replace("activation=linear\n\n[yolo]", "activation=logistic\n\n[yolo]\nnew_coords=1", 1), PATH)
 
 
 def test_another_kind_of_nms_gets_a_warning(capsys):

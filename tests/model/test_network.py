@@ -2,10 +2,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from detector.boxes.anchors import Scale
 from detector.boxes.priors import Priors
 from detector.errors import UserError
 from detector.model.architectures import ModelConfig, describe
-from detector.model.layers import Conv, MaxPool
+from detector.model.layers import Conv, MaxPool, Yolo
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from tests.model.networks import CLASSES, IMAGES, shapes_only, small_spec, spec_of, trained
@@ -47,6 +48,15 @@ def test_pooling_pads_as_darknet_does(size, stride):
     pool = Network(ModelSpec((), (Conv(1, 1), MaxPool(size, stride)), 32)).blocks[1]
     x, near = -torch.rand(1, 1, 8, 12), (size - 1) // 2
     assert torch.equal(pool(x), F.max_pool2d(F.pad(x, (near, size - 1 - near) * 2, value=-9), size, stride))
+
+
+def test_new_coords_sizes_on_paper():
+    """A sigmoid of 1/4 and one of 3/4 give sides of (2/4)^2 and (6/4)^2 times the anchor's."""
+    head = Conv(6, 1, stride=32, norm=False, activation="linear")
+    network = Network(ModelSpec(("a",), (head, Yolo(Scale(32, ((8, 4),), 2.0))), 32, new_coords=True))
+    network.heads()[0].bias.data = torch.tensor([0.5, 0.5, 0.25, 0.75, 0.5, 0.5]).logit()
+    [[box]] = Priors.of(network.spec.scales, 32, 32).decode(network(torch.zeros(1, 32, 32, 3))[..., :4])
+    assert box.tolist() == pytest.approx([16 - 1, 16 - 4.5, 16 + 1, 16 + 4.5])
 
 
 def test_a_new_network_takes_nearly_everything_for_background():

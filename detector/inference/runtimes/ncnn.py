@@ -17,10 +17,12 @@ class NcnnRuntime(Runtime):
 
     Args:
         path: its .param file. The .bin file of weights and the .json file of metadata lie beside that.
-        precision: "auto" is ncnn's own default, which is fp16 on the ARM processors that have it, and else fp32.
+        precision: "auto" is fp32. "fp16" is faster on the ARM processors that have it, and also rounds the boxes.
     """
 
     def __init__(self, path: Path, precision: Precision = "auto") -> None:
+        if precision == "bf16":
+            raise UserError("ncnn would decode the boxes in bf16 too, which is pixels off. Use precision=fp16 or fp32.")
         self.ncnn = optional_module("ncnn", f"Running {path}", "ncnn")
         try:
             metadata = json.loads(path.with_suffix(".json").read_bytes())
@@ -31,13 +33,12 @@ class NcnnRuntime(Runtime):
         options = self.net.opt
         options.num_threads = cores()
         options.use_vulkan_compute = False
-        options.use_bf16_storage = precision == "bf16"
-        if precision in ("fp32", "bf16"):
-            options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
+        options.use_bf16_storage = False
+        options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = precision == "fp16"
         # Both return an error code, which is 0 for success.
         if self.net.load_param(str(path)) or self.net.load_model(str(path.with_suffix(".bin"))):
             raise UserError(f"{path} is damaged, or lacks its .bin file. Export it again.")
-        self.name = "ncnn on cpu" if precision == "auto" else f"ncnn on cpu, {precision}"
+        self.name = "ncnn on cpu, fp16" if precision == "fp16" else "ncnn on cpu, fp32"
 
     def __call__(self, images: np.ndarray, conf: float) -> list[Candidates]:
         return [self._run(np.ascontiguousarray(image)) for image in images]

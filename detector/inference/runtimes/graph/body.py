@@ -16,7 +16,7 @@ from detector.inference.runtimes.graph.builder import Builder
 from detector.inference.runtimes.graph.operators import Translator, UnknownOperationError
 from detector.model.folding import folded
 from detector.model.network import Network
-from detector.model.recording import record
+from detector.model.recording import leading_to, record
 from detector.model.spec import height_and_width
 from detector.model.timm_backbones import TRIAL_SHAPES, trial_images
 
@@ -66,7 +66,7 @@ def _translated(network: Network, shape: tuple[int, int], outputs: Sequence[str]
     x = trial_images(shape)
     calls, maps = record(network.output_maps, x)
     translator = Translator(x, INPUT)
-    for call in calls:
+    for call in leading_to(maps, calls):
         translator.translate(call)
     producers = {node.output[0]: node for node in translator.graph.nodes}
     for name, output_map in zip(outputs, maps, strict=True):

@@ -70,7 +70,14 @@ class Translator:
     # Layers with weights
 
     def on_conv2d(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
     ) -> str:
         _require(not isinstance(padding, str))
         window = _window(weight.shape[2:], stride, padding)
@@ -101,6 +108,9 @@ class Translator:
         product = self._node("MatMul", x, weight.T)
         return product if bias is None else self.graph.node("Add", product, self.name(bias))
 
+    def on_addcmul(self, x: Tensor, first: Tensor, second: Tensor) -> str:
+        return self.graph.node("Add", self.name(x), self._node("Mul", first, second))
+
     # Activations
 
     def on_leaky_relu(self, x: Tensor, negative_slope: float) -> str:
@@ -113,7 +123,9 @@ class Translator:
         return self._node("Clip", x, 0, 6)
 
     def on_hardsigmoid(self, x: Tensor) -> str:
-        return self._node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+        # Not the HardSigmoid operator: OpenCV takes any product with one for a HardSwish, and drops the other factor.
+        line = self.graph.node("Add", self._node("Mul", x, 1 / 6), self.name(0.5))
+        return self.graph.node("Clip", line, self.name(0), self.name(1))
 
     def on_silu(self, x: Tensor) -> str:
         return self.graph.node("Mul", self.name(x), self._node("Sigmoid", x))
@@ -122,8 +134,12 @@ class Translator:
         return self.graph.node("Mul", self.name(x), self.graph.node("Tanh", self._node("Softplus", x)))
 
     def on_gelu(self, x: Tensor, approximate: str = "none") -> str:
-        _require(approximate == "none")
-        erf = self.graph.node("Erf", self._node("Div", x, math.sqrt(2)))
+        if approximate == "tanh":
+            cube = self.graph.node("Mul", self._node("Mul", x, x), self._node("Mul", x, 0.044715))
+            polynomial = self.graph.node("Add", self.name(x), cube)
+            erf = self.graph.node("Tanh", self.graph.node("Mul", polynomial, self.name(math.sqrt(2 / math.pi))))
+        else:
+            erf = self.graph.node("Erf", self._node("Div", x, math.sqrt(2)))
         doubled = self.graph.node("Mul", self.name(x), self.graph.node("Add", erf, self.name(1)))
         return self.graph.node("Mul", doubled, self.name(0.5))
 
@@ -166,6 +182,10 @@ class Translator:
             return self._node("GlobalAveragePool", x)
         return self._node("ReduceMean", x, axes=axes, keepdims=int(keepdim))
 
+    def on_norm(self, x: Tensor, p: Any, dim: Sequence[int], keepdim: bool, **options: Any) -> str:
+        _require(p == 2 and isinstance(dim, Sequence) and not any(options.values()))
+        return self._node("ReduceL2", x, axes=list(dim), keepdims=int(keepdim))
+
     def on_interpolate(self, x: Tensor, size: Any, scale_factor: Any, mode: str, **smoothing: Any) -> str:
         _require(size is None and mode == "nearest" and not any(smoothing.values()))
         scales = self.graph.floats([1, 1, *_both(scale_factor)])
@@ -190,6 +210,14 @@ class Translator:
 
     def on_split(self, x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> list[str]:
         return self.graph.split(self.name(x), [part.shape[dim] for part in x.split(sizes, dim)], dim % x.ndim)
+
+    def on_getitem(self, x: Tensor, index: Any) -> str:
+        """Only a range of channels, `x[:, start:stop]`, is known."""
+        _require(isinstance(index, tuple) and len(index) > 1 and all(isinstance(part, slice) for part in index))
+        batch, channels, *rest = index
+        _require(all(part == slice(None) for part in (batch, *rest)) and channels.step is None)
+        start, stop, _ = channels.indices(x.shape[1])
+        return self.graph.node("Slice", self.name(x), *map(self.graph.integers, (start, stop, 1)))
 
     def on_permute(self, x: Tensor, *dims: Any) -> str:
         order = dims if isinstance(dims[0], int) else dims[0]

@@ -1,0 +1,84 @@
+"""Quantising an ONNX graph to int8 with ONNX Runtime's tools, in the form that TensorRT also accepts."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization.quant_utils import add_pre_process_metadata
+
+from detector.model.spec import ModelSpec
+
+EARLY_FRACTION = 0.1  # of the layers. Rounding in the first ones does the most harm, and they hold few weights.
+
+
+def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> ModelProto:
+    """Return `body` with QuantizeLinear and DequantizeLinear nodes around most of its convolutions.
+
+    Args:
+        body: from `body_graph`.
+        spec: that of its network.
+        images: [H, W, 3] uint8 inputs. Each activation's range is the one that it takes on them.
+    """
+    has_depthwise = any(map(_is_depthwise, body.graph.node))
+    options = {
+        # TensorRT takes only signed values whose zero is at 0, and only biases in floating point.
+        "ActivationSymmetric": True,
+        "QuantizeBias": False,
+        # ONNX Runtime's fast int8 convolution needs a quantised output. A depthwise layer that reads one loses too
+        # much, because its channels differ widely in range.
+        "OpTypesToExcludeOutputQuantization": ["Conv", "MatMul"] if has_depthwise else [],
+    }
+    add_pre_process_metadata(body)  # BatchNorm is folded already, which the quantiser otherwise asks for
+    with TemporaryDirectory() as folder:
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(body, source)
+        quantize_static(
+            source,
+            target,
+            _Calibration(body.graph.input[0].name, spec, images),
+            op_types_to_quantize=["Conv", "MatMul"],
+            nodes_to_quantize=_layers_to_quantise(body.graph),
+            per_channel=True,
+            activation_type=QuantType.QInt8,
+            weight_type=QuantType.QInt8,
+            extra_options=options,
+        )
+        return onnx.load(target)
+
+
+def _layers_to_quantise(graph: GraphProto) -> list[str]:
+    weights = {tensor.name for tensor in graph.initializer}
+    layers = [node for node in graph.node if node.op_type in ("Conv", "MatMul") and node.input[1] in weights]
+    maps = {output.name for output in graph.output}
+    concatenated = {node.output[0] for node in graph.node if node.op_type == "Concat"}
+    return [
+        node.name
+        for node in layers[int(EARLY_FRACTION * len(layers)) :]
+        if not _is_depthwise(node)
+        and node.output[0] not in maps  # 256 levels are too few for a box
+        and node.input[0] not in concatenated  # OpenVINO miscomputes a concatenation that is quantised afterwards
+    ]
+
+
+def _is_depthwise(node: NodeProto) -> bool:
+    """Whether this is a convolution in groups, which nearly always means one group for each channel."""
+    return any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
+
+
+class _Calibration(CalibrationDataReader):
+    """Gives the quantiser one normalised image at a time."""
+
+    def __init__(self, input_name: str, spec: ModelSpec, images: Sequence[np.ndarray]) -> None:
+        self.input_name = input_name
+        self.mean, self.std = 255 * np.array([spec.mean, spec.std], np.float32)
+        self.images: Iterator[np.ndarray] = iter(images)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        image = next(self.images, None)
+        if image is None:
+            return None
+        return {self.input_name: ((image - self.mean) / self.std).transpose(2, 0, 1)[None]}
