@@ -7,7 +7,7 @@ from detector.datasets.splits.likeness import Relation, connected_groups, find_l
 from detector.datasets.splits.signatures import Signatures
 
 LARGE_GROUP = 0.4  # of the set: a larger group is never held out whole
-MOSTLY = 2 / 3  # of the set: large groups are cut up if they make up more
+MOSTLY = 2 / 3  # of the set: groups that cannot be spared are cut up if they make up more
 MIN_STRETCH = 8  # images: the parts of a group that is cut up have room for all the copies of a photo
 TOLERANCE = 1.5  # the hold-out may be this many times larger or smaller than asked for
 
@@ -22,7 +22,7 @@ def hold_out(records: Records, fraction: float) -> np.ndarray:
         [N] bool, true for the held-out images. None is true if the images cannot be parted.
     """
     images = Signatures.of(records)
-    groups = image_groups(images, fraction)
+    groups = _image_groups(images, records, fraction)
     by_group = np.lexsort((images.paths, groups))
     members = np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1)
     members.sort(key=lambda group: images.fingerprints[group[0]])
@@ -46,24 +46,40 @@ def hold_out(records: Records, fraction: float) -> np.ndarray:
     return choice.held
 
 
-def image_groups(images: Signatures, fraction: float) -> np.ndarray:
+def _image_groups(images: Signatures, records: Records, fraction: float) -> np.ndarray:
     """Return the [N] group of each image: a photo with its altered copies, or the frames of a video.
 
-    A set that is mostly one or two long videos, or a fixed camera's near-identical photos, would leave nothing
-    typical to hold out. Such a group is cut where its images differ most, into stretches of half the hold-out.
+    A set may be mostly groups that training cannot spare: one long video, one video for each class, or a fixed
+    camera's near-identical photos. Those are then cut into stretches, where their images differ most.
     """
     links, count = find_links(images), len(images)
     groups = connected_groups(count, links.pairs)
-    stretch = max(fraction * count / 2, min(MIN_STRETCH, LARGE_GROUP * count))
-    for largest in (count, stretch):  # parting the scenes of a video may be enough
-        is_large = np.bincount(groups)[groups] > LARGE_GROUP * count
+    for cut_scenes in (False, True):  # parting the scenes of a video may be enough
+        is_large = _cannot_be_spared(groups, records, fraction)
         if is_large.mean() <= MOSTLY:
             break
-        parts = connected_groups(count, links.up_to(Relation.NEAR_COPY), largest)
+        usual_size = float(np.median(np.bincount(groups)[groups[is_large]]))
+        stretch = max(fraction * usual_size / 2, min(MIN_STRETCH, LARGE_GROUP * count))
+        parts = connected_groups(count, links.up_to(Relation.NEAR_COPY), stretch if cut_scenes else count)
         groups = np.where(is_large, parts, groups)
     # However large a group of identical files is, it stays whole.
     _, first, which = np.unique(images.fingerprints, return_index=True, return_inverse=True)
     return groups[first[which]]
+
+
+def _cannot_be_spared(groups: np.ndarray, records: Records, fraction: float) -> np.ndarray:
+    """Return [N] bool: whether an image's group is a large part of the set, or holds most boxes of a class."""
+    sizes = np.bincount(groups)[groups]
+    group_of_box = np.repeat(groups, np.diff(records.starts))
+    (group, label), boxes = np.unique([group_of_box, records.labels], axis=1, return_counts=True)
+    holds_a_class = np.isin(groups, group[boxes > _spare_boxes(records, fraction)[label]])
+    return (sizes > LARGE_GROUP * len(groups)) | (holds_a_class & (sizes > MIN_STRETCH))
+
+
+def _spare_boxes(records: Records, fraction: float) -> np.ndarray:
+    """Return how many boxes of each of the [C] classes may be held out. Training keeps at least half of its due."""
+    boxes = np.bincount(records.labels)
+    return boxes - np.ceil(boxes * (1 - fraction) / 2)
 
 
 class _Choice:
@@ -73,8 +89,7 @@ class _Choice:
         self.records, self.least = records, fraction * len(records) / TOLERANCE
         self.held = np.zeros(len(records), bool)
         self.count, self.has_boxes = 0, False
-        boxes = np.bincount(records.labels)
-        self.spare = boxes - np.ceil(boxes * (1 - fraction) / 2)  # training keeps at least half of its due
+        self.spare = _spare_boxes(records, fraction)
 
     def is_enough(self) -> bool:
         return self.has_boxes and self.count >= self.least

@@ -14,7 +14,7 @@ _ALTERATION = (
 ALTERATION_SUFFIX = re.compile(rf"([-_. ]{{1,3}}{_ALTERATION}[-_ ]?\d{{0,3}}){{1,4}}$")  # photo_flip, photo_aug_2
 ALTERATION_PREFIX = re.compile(r"^(aug(mented)?(\d+|_\d+(?=_))?|flip(ped)?|copy of)[-_ ]")  # aug_2_photo
 LAST_NUMBER = re.compile(r"(.*?)(?<!\d)(\d{1,18})(\D*)")
-VIDEO_WORD = re.compile(r"[-_.](mp4|mov|avi|mkv|webm|m4v|mts|wmv|mpg)(?![a-z])|frame")
+VIDEO_WORD = re.compile(r"[-_.](mp4|mov|avi|mkv|webm|m4v|mts|wmv|mpg)(?![a-z])|frame|(video|vid|clip)[-_ ]?\d+\D+\d")
 FRAME_REACH = 3  # a frame is compared with this many that follow it
 
 Pair = tuple[int, int]  # two indices into the list of paths
@@ -45,8 +45,12 @@ def neighbours(paths: Sequence[str]) -> list[Pair]:
 
 def video_frames(paths: Sequence[str]) -> list[Pair]:
     """Pair each image with the next, in the series whose names say that they come from a video."""
-    videos = (members for members in _series(paths, by_folder=True) if VIDEO_WORD.search(_stem(paths[members[0]])))
-    return [pair for members in videos for pair in pairwise(members)]
+    pairs: list[Pair] = []
+    for members in _series(paths, by_folder=True):
+        first = paths[members[0]]
+        if VIDEO_WORD.search(f"{os.path.basename(os.path.dirname(first)).lower()}/{_stem(first)}"):
+            pairs += pairwise(members)
+    return pairs
 
 
 def _series(paths: Sequence[str], by_folder: bool) -> list[list[int]]:

@@ -74,9 +74,11 @@ def test_the_frames_of_a_video_stay_together(tmp_path, pattern, videos):
     assert len(train) == 12 * (videos - 1)
 
 
-def test_frames_that_are_named_as_such_need_not_look_alike(tmp_path):
-    groups = [{f"drive{v}_mp4-{f}_jpg.rf.0": photo(10 * v + f) for f in range(10)} for v in range(8)]
-    assert parted(tmp_path, groups) == (0, 1 / 8)
+@pytest.mark.parametrize("pattern", ["drive{0}_mp4-{1}_jpg.rf.0", "clip{0}_{1}", "video_{0}/{0}{1}"])
+def test_frames_that_are_named_as_such_need_not_look_alike(tmp_path, pattern):
+    groups = [{pattern.format(v, f): photo(10 * v + f) for f in range(10)} for v in range(8)]
+    _, val = split(tmp_path, files({stem: image for group in groups for stem, image in group.items()}))
+    assert {*val} in [{stem.rpartition("/")[2] for stem in group} for group in groups]
 
 
 def test_one_long_video_gives_up_stretches_of_frames(tmp_path):
@@ -114,6 +116,15 @@ def test_the_only_video_of_a_class_is_trained_on(tmp_path):
     photos = {f"v{v}_mp4-{f}": photo(10 * v + f)._replace(name=f"c{min(v, 4)}") for v in range(7) for f in range(5)}
     _, val = split(tmp_path, files(photos), val_share=0.15)
     assert {stem[:2] for stem in val} in ({"v4"}, {"v5"}, {"v6"})
+
+
+def test_with_one_video_for_each_class_every_class_is_trained_on(tmp_path):
+    frames = {
+        f"v{v}_{f}": photo(0, scene=v, at=(2 * f, 30))._replace(name=f"c{v}") for v in range(4) for f in range(40)
+    }
+    train, val = split(tmp_path, files(frames))
+    assert 10 <= len(val) <= 24
+    assert all(sum(stem.startswith(f"v{v}") for stem in train) >= 18 for v in range(4))
 
 
 def test_the_number_of_comparisons_grows_with_the_images_not_with_their_pairs(monkeypatch):
