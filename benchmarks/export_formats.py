@@ -37,7 +37,8 @@ FORMATS = [
     ("ONNX", "model.onnx", {}, {"runtime": "onnxruntime"}, "onnx"),
     ("ONNX, fp16", "model.onnx", {"fp16": True}, {"runtime": "onnxruntime"}, "onnx"),
     ("ONNX, int8", "model.onnx", {"int8": True}, {"runtime": "onnxruntime"}, "onnx"),
-    ("OpenVINO", "model.xml", {}, {}, "openvino"),
+    ("OpenVINO", "model.xml", {}, {"precision": "fp32"}, "openvino"),
+    ("OpenVINO, as run by default", "model.xml", {}, {}, "openvino"),
     ("OpenVINO, int8", "model.xml", {"int8": True}, {}, "nncf"),
     ("ncnn", "model.param", {}, {}, "pnnx"),
     ("ncnn, fp16", "model.param", {"fp16": True}, {}, "pnnx"),
@@ -58,12 +59,14 @@ def milliseconds(contenders: Sequence[Callable], inputs: Sequence) -> list[float
     return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def compare_formats(weights: Path, data: Path, folder: Path) -> None:
+def compare_formats(weights: Path, data: Path, folder: Path, quick: bool) -> None:
     source = Detector.load(weights, runtime="torch", precision="fp32")
     dataset = read_dataset(data_source := DataSource(data))
     calibration = np.random.default_rng(0).permutation(training_splits(dataset, data_source)[0].paths).tolist()
     test = with_classes(named_split(dataset, data_source, "test"), dataset.classes, source.classes)
     pictures = test.paths.tolist()
+    if quick:
+        calibration, pictures = calibration[:8], pictures[:TIMED_PICTURES]
     shape = prepare(pictures[0], source.spec).views[0].pixels.shape[:2]
 
     models = {"The checkpoint": (source, weights.stat().st_size)}
@@ -74,14 +77,18 @@ def compare_formats(weights: Path, data: Path, folder: Path) -> None:
             models[name] = Detector.load(path, **loading), sum(part.stat().st_size for part in path.parent.iterdir())
 
     detectors = [detector for detector, _ in models.values()]
-    aps = [100 * score(test, one.predict(pictures, CONF, max_det=MAX_DET), source.classes).map for one in detectors]
     times = milliseconds([detector.predict for detector in detectors], pictures[:TIMED_PICTURES])
+    header = ["Format", "Runtime", "MB", "ms a picture"]
     rows = [
-        [name, detector.runtime.name, f"{size / 1e6:.1f}", f"{ms:.1f}", f"{ap:.2f}", f"{ap - aps[0]:+.2f}"]
-        for (name, (detector, size)), ms, ap in zip(models.items(), times, aps, strict=True)
+        [name, detector.runtime.name, f"{size / 1e6:.1f}", f"{ms:.1f}"]
+        for (name, (detector, size)), ms in zip(models.items(), times, strict=True)
     ]
-    print(f"{weights} ({source.spec.backbone}) on {len(test):,} test pictures of {data.name}.")
-    print_table(["Format", "Runtime", "MB", "ms a picture", "AP", "Change"], rows)
+    if not quick:
+        aps = [100 * score(test, one.predict(pictures, CONF, max_det=MAX_DET), source.classes).map for one in detectors]
+        header += ["AP", "Change"]
+        rows = [[*row, f"{ap:.2f}", f"{ap - aps[0]:+.2f}"] for row, ap in zip(rows, aps, strict=True)]
+    print(f"{weights} ({source.spec.backbone}) on {len(pictures):,} test pictures of {data.name}.")
+    print_table(header, rows)
 
 
 def compare_voting(weights: Path, data: Path, folder: Path) -> None:
@@ -115,10 +122,14 @@ def main() -> None:
     parser.add_argument("--weights", required=True, type=Path, nargs="+", help="checkpoints trained on the data set")
     parser.add_argument("--data", required=True, type=Path, help="a data set with a test split")
     parser.add_argument("--voting", action="store_true", help="time the voting inside an ONNX graph instead")
+    parser.add_argument("--quick", action="store_true", help="measure sizes and times, but not AP")
     args = parser.parse_args()
     for weights in args.weights:
         with scratch() as folder:
-            (compare_voting if args.voting else compare_formats)(weights, args.data, folder)
+            if args.voting:
+                compare_voting(weights, args.data, folder)
+            else:
+                compare_formats(weights, args.data, folder, args.quick)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A LiteRT (TensorFlow Lite) file, for Android phones and ARM boards. LiteRT's own converter makes it."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ class _Decoded(nn.Module):
 
 def write(request: Request, path: Path) -> None:
     """Write the .tflite file `path`, with the metadata inside it."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # the converter's C++ part logs every step
     litert_torch = optional_module("litert_torch", "format=litert", "litert-torch")
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils

@@ -23,14 +23,13 @@ def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> 
         spec: that of its network.
         images: [H, W, 3] uint8 inputs. Each activation's range is the one that it takes on them.
     """
-    has_depthwise = any(map(_is_depthwise, body.graph.node))
     options = {
         # TensorRT takes only signed values whose zero is at 0, and only biases in floating point.
         "ActivationSymmetric": True,
         "QuantizeBias": False,
         # ONNX Runtime's fast int8 convolution needs a quantised output. A depthwise layer that reads one loses too
         # much, because its channels differ widely in range.
-        "OpTypesToExcludeOutputQuantization": ["Conv", "MatMul"] if has_depthwise else [],
+        "OpTypesToExcludeOutputQuantization": ["Conv", "MatMul"] if has_depthwise(body) else [],
     }
     add_pre_process_metadata(body)  # BatchNorm is folded already, which the quantiser otherwise asks for
     with TemporaryDirectory() as folder:
@@ -48,6 +47,11 @@ def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> 
             extra_options=options,
         )
         return onnx.load(target)
+
+
+def has_depthwise(body: ModelProto) -> bool:
+    """Return whether the graph has depthwise convolutions, as a MobileNet does. They lose much in int8."""
+    return any(map(_is_depthwise, body.graph.node))
 
 
 def _layers_to_quantise(graph: GraphProto) -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from detector.errors import optional_module
 from detector.export.base import Format, Request
-from detector.inference.runtimes.graph import to_onnx
+from detector.inference.runtimes.graph import body_graph, whole_graph
 
 if TYPE_CHECKING:
     from openvino import Model
@@ -23,13 +23,22 @@ def write(request: Request, path: Path) -> None:
     """Write the .xml file `path`, and the .bin file beside it."""
     from detector.inference.runtimes import ov
 
-    model = ov.from_onnx(to_onnx(request.network), request.network.spec, request.precision)
+    spec, body = request.network.spec, body_graph(request.network)
+    by_nncf = False
     if request.precision == "int8":
-        model = _in_int8(model, request.images)
+        from detector.export import onnx_int8
+
+        # NNCF quantises every layer. That gives the fastest ResNet, but costs a MobileNet two points of AP.
+        by_nncf = not onnx_int8.has_depthwise(body)
+        if not by_nncf:
+            body = onnx_int8.in_int8(body, spec, request.images)
+    model = ov.from_onnx(whole_graph(body, spec).SerializeToString(), spec, request.precision)
+    if by_nncf:
+        model = _quantised_by_nncf(model, request.images)
     ov.save(model, path, fp16=request.precision == "fp16")
 
 
-def _in_int8(model: Model, images: Sequence[np.ndarray]) -> Model:
+def _quantised_by_nncf(model: Model, images: Sequence[np.ndarray]) -> Model:
     """Quantise weights and activations with NNCF. Each layer's range comes from the [H, W, 3] uint8 `images`."""
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for CUDA
     with redirect_stdout(StringIO()):  # NNCF draws its own progress bars

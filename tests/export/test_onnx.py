@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import onnx
@@ -65,6 +67,19 @@ def test_fewer_bits_give_a_smaller_file_and_nearly_the_same_answers(precision, m
     for runtime in ("onnxruntime", "openvino"):
         exported = Detector.load(small, runtime=runtime, precision="fp32")
         require_same(source.runtime, exported.runtime, [CALIBRATION], Difference(tolerance, tolerance))
+
+
+def test_depthwise_convolutions_stay_in_floating_point_in_both_formats():
+    source = Detector.from_network(trained(spec_of("test_efficientnet", width=16, depth=1)), torch.float32)
+    graph = onnx.load(source.export("model.onnx", int8=True, images=CALIBRATION).path).graph
+    floats = {tensor.name for tensor in graph.initializer}
+    convs = [node for node in graph.node if node.op_type == "Conv"]
+    depthwise = [node for node in convs if onnx.helper.get_node_attr_value(node, "group") > 1]
+    assert depthwise
+    assert all(node.input[1] in floats for node in depthwise)
+    converted = Detector.load(source.export("model.xml", int8=True, images=CALIBRATION)).runtime
+    assert converted.name.endswith("int8")
+    require_same(OnnxRuntime(Path("model.onnx")), converted, [CALIBRATION], Difference(0.01, 0.02))
 
 
 def test_fp16_still_decodes_in_fp32():

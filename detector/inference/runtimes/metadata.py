@@ -10,6 +10,7 @@ from detector.errors import UserError
 from detector.model.spec import ModelSpec
 
 SPEC_KEY = "detector_spec"
+PRECISION_KEY = "precision"
 # The fields of the spec that another program needs. Each is also stored by itself.
 PLAIN_KEYS = ("classes", "size", "letterbox", "centred", "conf", "tile", "voting")
 
@@ -17,12 +18,12 @@ PLAIN_KEYS = ("classes", "size", "letterbox", "centred", "conf", "tile", "voting
 def to_metadata(spec: ModelSpec, precision: str = "fp32") -> dict[str, str]:
     """Return the entries to store with an export. Every value is JSON text."""
     plain = {key: json.dumps(getattr(spec, key)) for key in PLAIN_KEYS}
-    return plain | {"precision": json.dumps(precision), SPEC_KEY: json.dumps(msgspec.to_builtins(spec))}
+    return plain | {PRECISION_KEY: json.dumps(precision), SPEC_KEY: json.dumps(msgspec.to_builtins(spec))}
 
 
 def stored_precision(metadata: Mapping[str, str]) -> str:
     """Return the type of an export's weights: fp32, fp16 or int8."""
-    return json.loads(metadata.get("precision", '"fp32"'))
+    return json.loads(metadata.get(PRECISION_KEY, '"fp32"'))
 
 
 def stored_spec(text: str | None, path: Path) -> ModelSpec:

@@ -1,10 +1,14 @@
 """ONNX Runtime, which starts quickest, and which can run an ONNX file on a GPU."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from detector.errors import UserError
 from detector.hardware import cores
@@ -15,6 +19,9 @@ from detector.inference.runtimes.metadata import stored_precision
 CUDA = "CUDAExecutionProvider"
 FATAL_ONLY = 4  # the logging level; every error is raised as an exception anyway
 GPU_BATCH = 16
+# From onnx.proto: ModelProto.graph, GraphProto.initializer, and TensorProto's data_type, float_data and raw_data.
+GRAPH_FIELD, WEIGHTS_FIELD, TYPE_FIELD, DATA_FIELDS = 7, 5, 2, (4, 9)
+FLOAT_TYPES = {1: "<f4", 10: "<f2"}
 
 
 def has_cuda() -> bool:
@@ -45,7 +52,7 @@ class OnnxRuntime(Runtime):
             what = model if isinstance(model, Path) else "The converted model"
             raise UserError(f"{what} is damaged, or is not an ONNX model. Export it again.") from error
         if isinstance(model, Path):
-            _require_finite(model)
+            require_finite(_weights(model), model)
         self.metadata = self.session.get_modelmeta().custom_metadata_map
         on_gpu = CUDA in self.session.get_providers()
         self.one_at_a_time = self.session.get_inputs()[0].shape[0] == 1
@@ -58,8 +65,20 @@ class OnnxRuntime(Runtime):
         return [Candidates(*answer) for boxes, scores in outputs for answer in zip(boxes, scores, strict=True)]
 
 
-def _require_finite(path: Path) -> None:
-    """ONNX Runtime does not show a model's weights, and a ReLU can turn a NaN into an innocent 0."""
-    graph = onnx.load(path).graph
-    tensors = [*graph.initializer, *(node.attribute[0].t for node in graph.node if node.op_type == "Constant")]
-    require_finite((onnx.numpy_helper.to_array(tensor) for tensor in tensors if tensor.dims), path)
+def _weights(path: Path) -> Iterator[np.ndarray]:
+    """Yield an ONNX file's floating-point weights, which ONNX Runtime does not show.
+
+    This reads the file without its schema, because importing `onnx` takes longer than predicting a picture.
+    """
+    [graph] = _fields(path.read_bytes())[GRAPH_FIELD]
+    for tensor in map(_fields, _fields(graph)[WEIGHTS_FIELD]):
+        dtype = FLOAT_TYPES.get(tensor[TYPE_FIELD][0])
+        if dtype:
+            yield from (np.frombuffer(data, dtype) for field in DATA_FIELDS for data in tensor[field])
+
+
+def _fields(message: bytes) -> dict[int, list[Any]]:
+    fields = defaultdict(list)
+    for field in UnknownFieldSet(Empty.FromString(message)):
+        fields[field.field_number].append(field.data)
+    return fields

@@ -12,7 +12,7 @@ from detector.errors import UserError
 from detector.hardware import cores
 from detector.inference.postprocess import Candidates
 from detector.inference.runtimes.base import OUTPUTS, Precision, Runtime, require_finite
-from detector.inference.runtimes.metadata import SPEC_KEY, stored_spec, to_metadata
+from detector.inference.runtimes.metadata import PRECISION_KEY, SPEC_KEY, stored_precision, stored_spec, to_metadata
 from detector.model.spec import ModelSpec
 
 METADATA = "framework"  # the section where OpenVINO also puts an ONNX file's metadata
@@ -34,8 +34,7 @@ def read(path: Path) -> tuple[ov.Model, ModelSpec]:
         lacks = " lacks its .bin file," if path.suffix == ".xml" else ""
         raise UserError(f"{path} is damaged,{lacks} or is not a model. Export it again.") from error
     require_finite((op.data for op in model.get_ops() if isinstance(op, ov.op.Constant)), path)
-    place = [METADATA, SPEC_KEY]
-    return model, stored_spec(model.get_rt_info(place).astype(str) if model.has_rt_info(place) else None, path)
+    return model, stored_spec(_metadata(model).get(SPEC_KEY), path)
 
 
 def from_onnx(graph: bytes, spec: ModelSpec, precision: str = "fp32") -> ov.Model:
@@ -54,6 +53,11 @@ def save(model: ov.Model, path: Path, fp16: bool = False) -> None:
         raise UserError(f"Cannot write {path}. Check that its folder is writable, and the disk not full.") from error
 
 
+def _metadata(model: ov.Model) -> dict[str, str]:
+    keys = [key for key in (SPEC_KEY, PRECISION_KEY) if model.has_rt_info([METADATA, key])]
+    return {key: model.get_rt_info([METADATA, key]).astype(str) for key in keys}
+
+
 def _native_precision() -> Precision:
     native = core.get_property("CPU", "INFERENCE_PRECISION_HINT")
     return next((name for name, kind in TYPES.items() if kind == native), "fp32")
@@ -64,7 +68,7 @@ class OpenVinoRuntime(Runtime):
 
     Args:
         model: from `read` or `from_onnx`.
-        precision: of the convolutions. "auto" is the processor's native one, or fp32 for a very small model.
+        precision: of the convolutions. "auto" is the processor's native one, or fp32 for a tiny or int8 model.
         shape: the height and width of every input, if they are known. That is a tenth faster for a small network.
         streams: how many pictures are processed at once. One for each core gives the highest throughput.
     """
@@ -76,7 +80,9 @@ class OpenVinoRuntime(Runtime):
         operations = self.model.get_ops()
         size = sum(op.get_byte_size() for op in operations if isinstance(op, ov.op.Constant))
         if precision == "auto":
-            precision = _native_precision() if size > SMALL_MODEL_BYTES else "fp32"
+            # The layers that an int8 export leaves in floating point are those that suffer most from rounding.
+            exact = size <= SMALL_MODEL_BYTES or stored_precision(_metadata(model)) == "int8"
+            precision = "fp32" if exact else _native_precision()
         self.precision: Precision = precision
         quantised = any(op.get_type_name() == "FakeQuantize" for op in operations)
         self.name = f"OpenVINO on cpu, {'int8' if quantised else self.precision}"
