@@ -93,8 +93,6 @@ def test_with_labels_out_is_a_data_set_of_the_untouched_pictures(predict, kind, 
         found = entries[record.path.read_bytes()]["detections"]
         assert [dataset.classes[label] for label in record.labels] == [one["name"] for one in found]
         np.testing.assert_allclose(record.boxes, np.reshape([one["box"] for one in found], (-1, 4)), atol=0.51)
-    ranked = [Path("out", row[1]).resolve() for row in rows("out/ranking.csv")[1:]]
-    assert sorted(ranked) == sorted(record.path.resolve() for record in records)
 
 
 def test_a_video_gives_a_video_that_browsers_play(predict, suffix, capfd):

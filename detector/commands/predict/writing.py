@@ -12,14 +12,12 @@ import numpy as np
 
 from detector.commands.predict.tables import CountsFile, GrowingFile, PredictionsFile
 from detector.hardware import cores
-from detector.inference import ranking
 from detector.inference.pipeline import MAX_DECODERS, ahead
 from detector.inference.result import Result
 from detector.inference.sources import Source
 from detector.media import recording
 from detector.media.images import encode_jpeg
 from detector.media.videos import Frame
-from detector.report.spreadsheet import write_csv
 
 LabelFormat = Literal["yolo", "voc", "coco", "labelme"]
 ENCODER_QUEUE = 2  # frames that wait for the video encoder
@@ -31,7 +29,6 @@ class _Rendered(NamedTuple):
     result: Result
     annotated: np.ndarray | bytes | None  # a frame's RGB pixels, or a picture's JPEG file
     original: Path | bytes | None  # for the data set: a picture's path, or a frame as a JPEG file
-    summary: ranking.Summary | None
 
 
 class Writer:
@@ -58,13 +55,11 @@ class Writer:
         self._label_of = {name: label for label, name in enumerate(classes)}
         self._video: recording.Mp4Writer | recording.WebmWriter | None = None
         self._video_name: str | None = None
-        self._labelled: list[tuple[Path, ranking.Summary]] = []
         self._endings = ExitStack()  # runs the last one added first, and all of them even if one fails
         self._dataset = None
         if labels:
             from detector.datasets.writing import DatasetWriter
 
-            self._endings.callback(self._write_ranking)
             self._dataset = self._endings.enter_context(DatasetWriter(labels, out, classes))
         self._endings.callback(self._close_video)
         self._endings.callback(self.counts.finish_video)
@@ -97,9 +92,9 @@ class Writer:
         if self.pictures:
             annotated = result.annotated() if frame else encode_jpeg(result.annotated())
         if self._dataset is None:
-            return _Rendered(result, annotated, None, None)
+            return _Rendered(result, annotated, None)
         original = encode_jpeg(frame.pixels) if frame else Path(str(result.origin))
-        return _Rendered(result, annotated, original, ranking.summarise(result))
+        return _Rendered(result, annotated, original)
 
     def _record(self, item: _Rendered) -> _Rendered:
         """Add an annotated frame to its video."""
@@ -119,25 +114,14 @@ class Writer:
             self._video.close()
 
     def _add_to_dataset(self, item: _Rendered) -> None:
-        result, _, original, summary = item
-        if self._dataset is None or original is None or summary is None:
+        result, _, original = item
+        if self._dataset is None or original is None:
             return
         name = self._name(result)
         if isinstance(result.picture, Frame):
             name = name.with_name(f"{name.stem}_{result.picture.number:06}.jpg")
         labels = np.array([self._label_of[name] for name in result.names], np.int64)
-        path = self._dataset.add(str(name), original, result.size, result.boxes, labels)
-        self._labelled.append((path, summary))
-
-    def _write_ranking(self) -> None:
-        if not self._labelled:
-            return
-        paths, summaries = zip(*self._labelled, strict=True)
-        rows = [
-            {"rank": place, "image": os.path.relpath(paths[index], self.out), "doubt": round(summaries[index].doubt, 3)}
-            for place, index in enumerate(ranking.rank_summaries(summaries), start=1)
-        ]
-        write_csv(self.out / "ranking.csv", rows)
+        self._dataset.add(str(name), original, result.size, result.boxes, labels)
 
     def _name(self, result: Result) -> Path:
         """Return the path of a result's file below the source's folder, or a plain name for a live source."""
