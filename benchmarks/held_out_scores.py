@@ -53,8 +53,8 @@ def main() -> None:
             unseen = [f"data.root={folder / 'unseen'}", f"out={folder / 'test'}"]
             run(*DETECTOR, "evaluate", f"weights={folder / 'run'}", *unseen)
             val, test = (json.loads((folder / name / "metrics.json").read_bytes()) for name in ("run", "test"))
-        low, high = val.get("intervals", {}).get("map", (0, 1))  # release 0.1.0 gives none
-        rows.append((seed, f"{val['map']:.3f}", f"{low:.2f} to {high:.2f}", f"{test['map']:.3f}"))
+        interval = " to ".join(f"{end:.2f}" for end in val.get("intervals", {}).get("map", ()))  # 0.1.0 has none
+        rows.append((seed, f"{val['map']:.3f}", interval, f"{test['map']:.3f}"))
     print_table(["Seed", "Validation AP", "Its interval", "AP on unseen photos"], rows)
 
 

@@ -1,6 +1,6 @@
 """How many spoilt labels come at the top of suspects.csv.
 
-  python benchmarks/wrong_labels.py BCCD --train size=320 epochs=20
+  python benchmarks/wrong_labels.py BCCD --train size=256 epochs=15
 
 In a fraction of the training images, one box is dropped, given another class, or shifted by 30% to 60% of its size.
 A model is trained on the spoilt labels, and then evaluated on them. The table counts the spoilt images that appear
