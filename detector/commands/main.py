@@ -1,7 +1,6 @@
 """The `detector` command."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from io import TextIOWrapper
@@ -52,11 +51,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(command: str, arguments: list[str]) -> None:
     from omegaconf.errors import OmegaConfBaseException
 
-    from detector.commands.config.arguments import split_arguments
+    from detector.commands.config.arguments import only_prints, split_arguments
     from detector.commands.config.composing import compose, first_line
 
-    flags, overrides = split_arguments(arguments)
-    if _show(command, arguments, flags, overrides):
+    flags, _ = split_arguments(arguments)
+    if only_prints(flags):
+        from detector.commands.showing import show
+
+        show(command, arguments, COMMANDS)
         return
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package go with --cfg job.")
@@ -70,25 +72,3 @@ def _run(command: str, arguments: list[str]) -> None:
             import_module(f"detector.commands.{command}").run(cfg)
     except OmegaConfBaseException as error:  # as when ~key has deleted a key that the command needs
         raise UserError(f"Cannot read {error.full_key or 'the config'}: {first_line(error)}.") from error
-
-
-def _show(command: str, arguments: list[str], flags: Namespace, overrides: list[str]) -> bool:
-    """Print what the flags ask for, and say whether they asked for anything."""
-    from detector.commands.config import completion, showing
-    from detector.commands.config.composing import Request
-
-    if flags.help:
-        print(showing.help_text(command, import_module(f"detector.commands.{command}").__doc__ or ""))
-    elif flags.hydra_help:
-        print(showing.hydra_help_text())
-    elif flags.version:
-        print(showing.version_text())
-    elif flags.shell_completion:
-        print(completion.completion_text(overrides, COMMANDS))
-    elif flags.cfg:
-        print(showing.config_text(Request.parse(command, arguments), flags))
-    elif flags.info:
-        showing.show_info(Request.parse(command, arguments), flags.info)
-    else:
-        return False
-    return True

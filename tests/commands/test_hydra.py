@@ -18,6 +18,7 @@ from detector.commands.config.completion import suggestions
 from detector.commands.config.composing import check_keys, default_config
 from detector.commands.config.keys import SYNONYMS, all_keys
 from detector.commands.main import COMMANDS, main
+from detector.commands.saved_config import write_config
 
 
 @pytest.fixture
@@ -56,6 +57,12 @@ def test_cfg_selects_and_resolves(printed):
     assert yaml.safe_load(printed("predict", "--cfg", "hydra")).keys() == {"hydra"}
     assert yaml.safe_load(printed("train", "--cfg", "all", "--resolve")).keys() > {"hydra", "optim"}
     assert "download: voc" in printed("evaluate", "+experiment=voc", "--cfg", "job")
+
+
+def test_cfg_shows_a_resumed_runs_own_config(printed, tmp_path):
+    write_config(compose("train", ["seed=5", "epochs=3"]), tmp_path)
+    shown = yaml.safe_load(printed("train", f"resume={tmp_path}", "epochs=9", "--cfg", "job", "--resolve"))
+    assert (shown["seed"], shown["epochs"], shown["logger"]["csv"]["save_dir"]) == (5, 9, str(tmp_path))
 
 
 def test_info_and_hydra_help(printed, monkeypatch):
@@ -160,6 +167,10 @@ def test_a_path_that_exists_is_taken_as_typed(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(name).mkdir()
     assert compose("inspect", [f"data.root={name}"]).data.root == name
+
+
+def test_resolved_text_is_not_resolved_again_when_a_class_is_built():
+    assert instantiated({"_target_": "builtins.dict", "folders": ["a${b}"]}, "callbacks.x") == {"folders": ["a${b}"]}
 
 
 def test_a_list_of_paths_needs_no_quotes():

@@ -49,6 +49,11 @@ def split_arguments(arguments: Sequence[str]) -> tuple[Namespace, list[str]]:
     return flag_parser().parse_known_args(arguments)
 
 
+def only_prints(flags: Namespace) -> bool:
+    """Say whether the flags ask for something to be printed in place of running the command."""
+    return any((flags.help, flags.hydra_help, flags.version, flags.shell_completion, flags.cfg, flags.info))
+
+
 def key_of(argument: str) -> str:
     """Return the key of a `key=value` argument, without a leading + or ~."""
     return argument.partition("=")[0].lstrip("+~")

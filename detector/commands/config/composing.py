@@ -19,7 +19,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import MISSING, DictConfig, OmegaConf, open_dict
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from detector.commands.config.arguments import PATH_KEYS, as_override, key_of, split_arguments
+from detector.commands.config.arguments import PATH_KEYS, as_override, key_of, only_prints, split_arguments
 from detector.commands.config.building import plain
 from detector.commands.config.keys import leaves, unknown_key_message, unread_keys, unresolved
 from detector.errors import UserError, nearest
@@ -82,7 +82,7 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
         UserError: If an argument cannot be read, a key would be ignored, or a `${...}` cannot be resolved.
     """
     flags, _ = split_arguments(arguments)
-    if flags.cfg or flags.info or flags.help or flags.hydra_help or flags.version or flags.shell_completion:
+    if only_prints(flags):
         raise UserError("Flags that only print something, such as --cfg and --help, are for the command line.")
     cfg = compose_with_hydra_node(Request.parse(command, arguments))
     hydra_node = cfg.hydra

@@ -2,7 +2,9 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Collection, Sequence
 from functools import reduce
+from importlib import import_module
 from importlib.metadata import version
 from operator import getitem
 
@@ -11,7 +13,9 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from detector.commands.config.arguments import flag_parser
+from detector.commands import runs
+from detector.commands.config.arguments import flag_parser, split_arguments
+from detector.commands.config.completion import completion_text
 from detector.commands.config.composing import (
     CONF,
     Request,
@@ -22,6 +26,23 @@ from detector.commands.config.composing import (
 )
 from detector.commands.config.keys import all_keys, unresolved
 from detector.errors import UserError, nearest
+
+
+def show(command: str, arguments: Sequence[str], commands: Collection[str]) -> None:
+    """Print what the flags among a command's `arguments` ask for. `commands` are the names of all commands."""
+    flags, overrides = split_arguments(arguments)
+    if flags.help:
+        print(help_text(command, import_module(f"detector.commands.{command}").__doc__ or ""))
+    elif flags.hydra_help:
+        print(hydra_help_text())
+    elif flags.version:
+        print(version_text())
+    elif flags.shell_completion:
+        print(completion_text(overrides, commands))
+    elif flags.cfg:
+        print(config_text(Request.parse(command, arguments), flags))
+    else:
+        show_info(Request.parse(command, arguments), flags.info)
 
 
 def help_text(command: str, introduction: str) -> str:
@@ -57,6 +78,10 @@ def config_text(request: Request, flags: Namespace) -> str:
     """Return the YAML that `--cfg` asks for, with `--package` and `--resolve` applied."""
     cfg = compose_with_hydra_node(request)
     HydraConfig.instance().set_config(cfg)  # for ${hydra:...}
+    if cfg.get("resume"):  # a resumed run has its own config
+        resumed = runs.resumed(cfg, request.overrides)
+        OmegaConf.update(resumed, "hydra", cfg.hydra, force_add=True)
+        cfg = resumed
     OmegaConf.set_readonly(cfg.hydra, False)
     if flags.resolve:
         with explained(request.command):
