@@ -2,7 +2,7 @@
 
 from onnx import ModelProto, TensorProto, helper, parser
 
-from detector.boxes.voting import VOTED_ABOVE, VOTER_SHARE
+from detector.boxes.voting import VOTED_ABOVE, VOTER_SHARE, lowest_voter
 from detector.inference.postprocess import Postprocess
 
 DETECTIONS = "detections"  # [N, 7]: image in the batch, x1, y1, x2, y2, score, label
@@ -48,7 +48,7 @@ NO_VOTE = """
     remaining = Identity (surviving)
 """
 # The steps of `voting.voted`, then NMS within each class again. In the matrices, each box that survived the first NMS
-# is a row, and each prior of its image is a column.
+# is a row, and each prior that scores enough to vote is a column.
 VOTE = """
     voter_iou = Constant <value = float {{{voter_iou:.9f}}}> ()
     voter_fraction = Constant <value = float {{{voter_fraction:.9f}}}> ()
@@ -60,11 +60,21 @@ VOTE = """
     x = Constant <value = int64 {{0}}> ()
     y = Constant <value = int64 {{1}}> ()
     image_and_class = Constant <value = int64[2] {{0, 1}}> ()
+    lowest_score = Constant <value = float {{{lowest_score:.9f}}}> ()
+    image_and_value = Constant <value = int64[2] {{0, 2}}> ()
+
+    is_high = Greater (best, lowest_score)
+    high_count = Cast <to = 1> (is_high)
+    high_in_any_image = ReduceSum <keepdims = 0> (high_count, image_and_value)
+    high_row = NonZero (high_in_any_image)
+    high_priors = Squeeze (high_row, image_column)
+    high_boxes = Gather <axis = 1> (boxes, high_priors)
+    high_scores = Gather <axis = 1> (scores, high_priors)
 
     own = GatherND (boxes, survivors)
     own_row = Unsqueeze (own, columns)
     own_image = Gather <axis = 1> (first_pass, image_column)
-    voters = GatherND (boxes, own_image)
+    voters = GatherND (high_boxes, own_image)
     own_low, own_high = Split <axis = 2> (own_row, two_corners)
     low, high = Split <axis = 2> (voters, two_corners)
     shared_low = Max (low, own_low)
@@ -89,7 +99,7 @@ VOTE = """
     by_overlap = Relu (spare_overlap)
 
     own_class = Gather <axis = 1> (first_pass, image_and_class)
-    all_votes = Transpose <perm = [0, 2, 1]> (scores)
+    all_votes = Transpose <perm = [0, 2, 1]> (high_scores)
     votes = GatherND (all_votes, own_class)
     least_vote = Mul (survivor_scores, voter_fraction)
     spare_vote = Sub (votes, least_vote)
@@ -119,7 +129,11 @@ VOTE = """
 
 def add_nms(model: ModelProto, settings: Postprocess, voting: bool) -> None:
     """Give a graph that has `boxes` and `scores` the further output `detections`. `settings.conf` is a number."""
-    vote = VOTE.format(voter_iou=settings.voter_iou, voter_fraction=VOTER_SHARE, voted_above=VOTED_ABOVE)
+    assert settings.conf is not None
+    lowest_score = min(settings.conf, lowest_voter(settings.conf))
+    vote = VOTE.format(
+        lowest_score=lowest_score, voter_iou=settings.voter_iou, voter_fraction=VOTER_SHARE, voted_above=VOTED_ABOVE
+    )
     thresholds = {"conf": settings.conf, "iou": settings.nms_iou, "same_box_iou": settings.same_box_iou}
     text = NMS.format(**thresholds, max_det=settings.max_det, vote=vote if voting else NO_VOTE)
     model.graph.node.extend(parser.parse_graph(text).node)

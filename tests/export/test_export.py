@@ -77,6 +77,14 @@ def test_voting_gives_the_same_boxes_inside_the_graph_and_in_every_runtime(setti
         assert_same(exported.predict(batch, *settings, multi_label=False), expected)
 
 
+def test_voting_inside_the_graph_takes_a_picture_with_no_candidates():
+    network = small_network(voting=True)
+    for head in network.heads():
+        head.bias.data.fill_(-30)
+    path = Detector.from_network(network, torch.float32).export("model.onnx", nms=True).path
+    assert OnnxRuntime(path).session.run(["detections"], {"images": pattern(96, 128, 2)})[0].shape == (0, 7)
+
+
 def test_boxes_are_decoded_in_fp32_when_the_network_is_not():
     network = small_network(size=1024)
     for head in network.heads():
