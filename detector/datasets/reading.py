@@ -1,7 +1,9 @@
 """Reading what the `data.*` keys describe: one data set or several, in any formats."""
 
+import gc
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,13 +39,26 @@ def read_with_problems(source: DataSource, only: Collection[str] | None = None) 
     if source.download and not source.roots and not source.given_splits:
         source = replace(source, root=download_voc())
     roots = list({os.path.realpath(root): root for root in source.roots}.values())
-    if len(roots) > 1:
-        dataset, problems = _read_several(source, roots)
-    else:
-        dataset, problems = read_one(source, next(iter(roots), None), only)
+    with _without_garbage_collection():
+        if len(roots) > 1:
+            dataset, problems = _read_several(source, roots)
+        else:
+            dataset, problems = read_one(source, next(iter(roots), None), only)
     dataset = with_chosen_classes(dataset, source)
     note_similar_names(dataset, source, problems)
     return dataset, problems
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading keeps several objects for each image. Searching them for cycles makes large sets slower per image."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read_several(source: DataSource, roots: list[Path]) -> tuple[Dataset, Problems]:
