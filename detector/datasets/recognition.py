@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from detector.console import say
-from detector.datasets.assembly import assemble
+from detector.datasets.checking.assembly import assemble
 from detector.datasets.formats import all_formats, format_named
 from detector.datasets.formats.base import Format
 from detector.datasets.layout.archives import unpacked

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.datasets.checks import all_unreadable, checked_records
+from detector.datasets.checking.boxes import all_unreadable, checked_records
+from detector.datasets.checking.orientation import LabelledImage, align_with_images, in_doubt
 from detector.datasets.formats.base import Format
 from detector.datasets.formats.yolo.names import user_names
 from detector.datasets.labels import ImageLabels, Labelling
 from detector.datasets.layout.files import stem_of
 from detector.datasets.layout.request import Request
-from detector.datasets.orientation import LabelledImage, align_with_images, in_doubt
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Records
 from detector.errors import UserError

@@ -1,0 +1,1 @@
+"""Comparing parsed labels with their images, in the same way for every format."""
