@@ -95,7 +95,7 @@ def _write_annotations(folder: Path, dataset: Dataset, roots: list[Path]) -> Non
     for split in dataset.splits:
         document = coco_document(dataset, split, root)
         for image in document["images"] if moves_with_set else ():
-            if image["file_name"] != image["path"]:  # an image under the root
+            if not os.path.isabs(image["file_name"]):  # an image under the root
                 image["path"] = os.path.relpath(image["path"], folder).replace(os.sep, "/")
         _write(folder / f"{split}.json", json.dumps(document))
 

@@ -10,7 +10,7 @@ from detector.console import say
 from detector.datasets.checking.assembly import assemble
 from detector.datasets.formats import all_formats, format_named
 from detector.datasets.formats.base import Format
-from detector.datasets.layout.archives import unpacked
+from detector.datasets.layout.archives import is_unpacked, is_zip, unpacked
 from detector.datasets.layout.request import Request, open_set
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Record
@@ -26,7 +26,7 @@ def read_one(source: DataSource, root: Path | None, only: Collection[str] | None
     """Recognise and read the set at `root`. `only` names the splits that are needed, or is None for all."""
     request = open_set(source, root, only)
     tree, examples = request.tree, _formats_in(request)
-    archives = tree.files(".zip")
+    archives = [path for path in tree.files(".zip") if is_zip(path) and not is_unpacked(path)]
     if archives and not (tree.images or examples):  # the folder holds nothing but the download
         return read_one(source, Path(archives[0] if len(archives) == 1 else unpacked(archives)), only)
     if archives and not (tree.images and examples) and not request.root_file:  # the images or the labels are zipped

@@ -77,6 +77,11 @@ def test_a_zip_that_grows_too_much_is_refused_before_it_is_unpacked(tmp_path, mo
     assert not list(tmp_path.rglob("*.jpg"))
 
 
+def test_a_zip_inside_a_zip_is_named_and_left_packed(tmp_path):
+    with pytest.raises(UserError, match=r"Unpack .*inner\.zip"):
+        read(tmp_path, {"outer.zip": zipped({"inner.zip": zipped(SET)})})
+
+
 def test_a_damaged_zip_is_refused_every_time(tmp_path):
     content = zipped(SET)
     for damaged in (content[:-40], content[:99] + b"????" + content[103:]):

@@ -94,7 +94,16 @@ PLATE = [(-0.5, -0.5), (0.5, -0.45), (0.5, 0.5), (-0.5, 0.45)]
 
 @pytest.mark.parametrize(
     ("spots", "after_each", "central"),
-    [(FACE, [], False), (FACE, [], True), (FACE, [1], False), (FACE, [0.87], True), (PLATE, [], False)],
+    [
+        (FACE, [], False),
+        (FACE, [], True),
+        (FACE, [1], False),
+        (FACE, [0.87], True),
+        (PLATE, [], False),
+        (PLATE, [], True),
+        (FACE[:1], [], False),
+        (FACE[:3], [], False),
+    ],
 )
 def test_a_box_followed_by_landmarks_is_no_polygon(tmp_path, spots, after_each, central):
     for seed in range(5):
@@ -175,3 +184,9 @@ def test_a_folder_is_a_split_only_where_its_name_means_that(tmp_path, folders, e
 def test_a_label_file_named_after_its_subject_is_no_split(tmp_path):
     files = {"a.jpg": None, "b.jpg": None, "beakers.json": coco(["a.jpg"]), "test_tubes.json": coco(["b.jpg"])}
     assert stems_of(read(tmp_path, files)) == {"train": "ab"}
+
+
+def test_pictures_that_predict_drew_on_are_never_labelled_images(tmp_path):
+    results = {"guesses/predictions.json": [{"image": "a.jpg", "detections": []}]}
+    files = voc_files("a", "guesses/pictures/", "guesses/labels/") | voc_files("b", "pictures/", "labels/") | results
+    assert stems_of(read(tmp_path, files)) == {"train": "b"}

@@ -55,7 +55,10 @@ def test_open_images(tmp_path):
 
 
 def test_blank_rows_bad_rows_and_unlisted_images(tmp_path, capsys):
-    rows = "b.jpg,100,50,,,,,\nc.jpg,100,50,cat,10,#REF!,50,25\na.jpg,100,50,cat,1,1,inf,9\n"
+    rows = (
+        "b.jpg,100,50,,,,,\nc.jpg,100,50,cat,10,#REF!,50,25\na.jpg,100,50,cat,1,1,inf,9\na.jpg,100,50,cat,10,5,50,25\n"
+        + TABLE
+    )
     files = dict.fromkeys(["a.jpg", "b.jpg", "c.jpg", "d.jpg"]) | {"labels.csv": TABLE + rows}
     assert boxes_of(read(tmp_path, files)) == {"a": CAT, "b": []}
     assert "labels.csv line 4, labels.csv line 5" in capsys.readouterr().out

@@ -29,9 +29,8 @@ from detector.datasets.labels import (
     rotated_extent,
 )
 from detector.datasets.layout.files import MAX_SET_BYTES, head_of, name_of, read_json
-from detector.datasets.layout.per_set import SetFile, read_set_files
+from detector.datasets.layout.per_set import FileKind, SetFile, read_set_files
 from detector.datasets.layout.request import Request
-from detector.datasets.layout.tree import Tree
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Record, Records
 from detector.errors import UserError
@@ -86,16 +85,11 @@ def is_coco(path: str) -> bool:
     return not is_labelme and bool(re.match(r"instances|.*\.coco\.json|(train|val|valid|test)\d*\.json", name))
 
 
-def opens(path: str) -> bool:
-    return path.lower().endswith(".json") and is_coco(path)
-
-
-def find(tree: Tree) -> str | None:
-    return next(filter(is_coco, tree.set_files(".json")), None)
+FILES = FileKind(".json", is_coco)
 
 
 def read(request: Request) -> Labelling:
-    files = list(filter(is_coco, request.tree.set_files(".json")))
+    files = FILES.all_in(request.tree)
     files = [path for path in files if not name_of(path).startswith("person_keypoints")] or files
     return read_set_files(request, "COCO", files, partial(_read_file, problems=request.problems))
 
@@ -240,4 +234,6 @@ class CocoWriter(LabelWriter):
             self.write(self.folder / "annotations" / f"instances_{split or 'default'}.json", json.dumps(document))
 
 
-FORMAT = Format("coco", "COCO", find, read, unlabelled="background", opens=opens, preference=1, writer=CocoWriter)
+FORMAT = Format(
+    "coco", "COCO", FILES.first_in, read, unlabelled="background", opens=FILES.includes, preference=1, writer=CocoWriter
+)

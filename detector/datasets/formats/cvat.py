@@ -24,13 +24,14 @@ from detector.datasets.labels import (
 )
 from detector.datasets.layout.files import MAX_SET_BYTES, checked_size, folder_of, head_of, is_inside, stem_of
 from detector.datasets.layout.names import mentioned_split
-from detector.datasets.layout.per_set import SetFile, read_set_files
+from detector.datasets.layout.per_set import FileKind, SetFile, read_set_files
 from detector.datasets.layout.request import Request
-from detector.datasets.layout.tree import Tree
 from detector.datasets.problems import Problems
 from detector.errors import UserError
 
 HEAD_BYTES = 1 << 16
+# Only XML's declaration and comments stand before the root element, so the file cannot declare entities.
+PLAIN_START = re.compile(rb"[^<]*(?><\?.*?\?>\s*|<!--.*?-->\s*)*<annotations[\s>]", re.DOTALL)
 WITHOUT_AREA = ("points", "polyline", "skeleton")
 FRAME = re.compile(r"frame_\d{6,}")  # the stem that CVAT gives a video's frame
 
@@ -40,16 +41,11 @@ def is_cvat(path: str) -> bool:
     return bool(re.search(rb"<annotations[\s>]", head[:2048]) and re.search(rb"<(meta|image|track)[\s>]", head))
 
 
-def opens(path: str) -> bool:
-    return path.lower().endswith(".xml") and is_cvat(path)
-
-
-def find(tree: Tree) -> str | None:
-    return next(filter(is_cvat, tree.set_files(".xml")), None)
+FILES = FileKind(".xml", is_cvat)
 
 
 def read(request: Request) -> Labelling:
-    files = list(filter(is_cvat, request.tree.set_files(".xml")))
+    files = FILES.all_in(request.tree)
     return read_set_files(request, "CVAT", files, partial(_read_file, request=request))
 
 
@@ -74,8 +70,7 @@ def _read_file(path: str, request: Request) -> SetFile:
 def _top_elements(path: str) -> Iterator[Element]:
     """Yield each child of the root and then forget it, so that a large file takes little memory."""
     checked_size(path, MAX_SET_BYTES)
-    # Entities can only be declared before the root element, which `is_cvat` requires to be in the file's head.
-    if not is_cvat(path) or b"<!ENTITY" in head_of(path, HEAD_BYTES) or b"<!DOCTYPE" in head_of(path, HEAD_BYTES):
+    if not PLAIN_START.match(head_of(path, HEAD_BYTES)):
         raise UserError(f"{path} is not CVAT's XML, or declares a document type. Export it again.")
     depth = 0
     try:
@@ -160,4 +155,4 @@ def _corners(element: Element) -> Corners:
     return extent([(number(x), number(y)) for x, _, y in pairs])
 
 
-FORMAT = Format("cvat", "CVAT", find, read, unlabelled="background", opens=opens)
+FORMAT = Format("cvat", "CVAT", FILES.first_in, read, unlabelled="background", opens=FILES.includes)

@@ -25,9 +25,8 @@ from detector.datasets.labels import (
     rotated_extent,
 )
 from detector.datasets.layout.files import MAX_SET_BYTES, head_of, read_json
-from detector.datasets.layout.per_set import SetFile, read_set_files
+from detector.datasets.layout.per_set import FileKind, SetFile, read_set_files
 from detector.datasets.layout.request import Request
-from detector.datasets.layout.tree import Tree
 from detector.datasets.problems import Problems
 from detector.errors import UserError
 from detector.media.images import IMAGE_SUFFIXES
@@ -41,16 +40,11 @@ def is_label_studio(path: str) -> bool:
     return bool(OWN_KEYS.search(head_of(path, 1 << 20)))
 
 
-def opens(path: str) -> bool:
-    return path.lower().endswith(".json") and is_label_studio(path)
-
-
-def find(tree: Tree) -> str | None:
-    return next(filter(is_label_studio, tree.set_files(".json")), None)
+FILES = FileKind(".json", is_label_studio)
 
 
 def read(request: Request) -> Labelling:
-    files = list(filter(is_label_studio, request.tree.files(".json")))
+    files = FILES.all_in(request.tree)
     return read_set_files(request, "Label Studio", files, partial(_read_file, problems=request.problems))
 
 
@@ -167,4 +161,4 @@ def _path_in(address: str) -> str:
     return (query.get("d") or query.get("filepath") or [unquote(url.path)])[0]
 
 
-FORMAT = Format("label_studio", "Label Studio", find, read, unlabelled="skip", opens=opens)
+FORMAT = Format("label_studio", "Label Studio", FILES.first_in, read, unlabelled="skip", opens=FILES.includes)

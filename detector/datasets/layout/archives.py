@@ -7,10 +7,10 @@ import shutil
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from detector.console import say
-from detector.datasets.layout.files import stem_of
+from detector.datasets.layout.files import is_inside, stem_of
 from detector.datasets.layout.names import CONTENT_WORDS, SPLITS
 from detector.errors import UserError
 from detector.files import cache_folder
@@ -19,11 +19,20 @@ MAX_FILES = 5_000_000
 MAX_BYTES = 500 << 30
 MAX_GROWTH = 100  # how many times its own size a zip file may unpack to; photos hardly grow at all
 ALWAYS_ALLOWED_BYTES = 256 << 20  # labels alone may grow more, but stay small
-ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
+ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
 def is_zip(path: str | Path) -> bool:
     return str(path).lower().endswith(".zip") and os.path.isfile(path)
+
+
+def is_unpacked(path: str) -> bool:
+    """Whether a file came out of a zip file. Such a zip is never unpacked in turn, as that evades the limits."""
+    return is_inside(path, str(_cache()))
+
+
+def _cache() -> Path:
+    return Path(os.path.abspath(cache_folder() / "zips"))
 
 
 def unpacked(archives: Sequence[str]) -> str:
@@ -35,7 +44,7 @@ def unpacked(archives: Sequence[str]) -> str:
     from filelock import FileLock
 
     key = hashlib.sha256(b"\0".join(os.fsencode(os.path.realpath(path)) for path in archives)).hexdigest()[:16]
-    folder = (cache_folder() / "zips" / key).absolute()
+    folder = _cache() / key
     folder.mkdir(parents=True, exist_ok=True)
     names: list[str] = []
     with FileLock(folder / ".lock"):  # the processes of one job all read the set
@@ -88,6 +97,8 @@ def _checked_entries(archive: ZipFile, path: str) -> dict[str, ZipInfo]:
             raise UserError(f"{path} holds {entry.filename!r}, which would lie outside its folder. It is not unpacked.")
         if entry.flag_bits & 1:  # the format's bit for encryption
             raise UserError(f"{path} is protected by a password. Unpack it yourself, and give the folder.")
+        if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # `zipfile` unpacks the others without a memory bound
+            raise UserError(f"{path} is compressed in an unusual way. Unpack it yourself, and give the folder.")
         if parts and not name.endswith("/") and "__MACOSX" not in parts:
             entries[os.path.join(*parts)] = entry
     # `zipfile` never returns more bytes than an entry declares, so the declared sizes can be trusted.

@@ -12,10 +12,28 @@ from detector.datasets.layout.matching import Matcher, Reference, only_image
 from detector.datasets.layout.members import PathsBySplit, split_by_folder, with_given
 from detector.datasets.layout.names import SPLIT_ORDER, ends_with_split, mentioned_split, named_splits
 from detector.datasets.layout.request import Request
+from detector.datasets.layout.tree import Tree
 from detector.errors import UserError
 
 UNSPLIT = ""  # stands for the split of a file that names none
 LabelsByImage = dict[str, ImageLabels]
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """The label files of a format: those with `suffix` whose content `recognises` accepts."""
+
+    suffix: str
+    recognises: Callable[[str], bool]
+
+    def includes(self, path: str) -> bool:
+        return path.lower().endswith(self.suffix) and self.recognises(path)
+
+    def first_in(self, tree: Tree) -> str | None:
+        return next(filter(self.recognises, tree.set_files(self.suffix)), None)
+
+    def all_in(self, tree: Tree) -> list[str]:
+        return list(filter(self.recognises, tree.set_files(self.suffix)))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Request:
     def no_labels(self, title: str) -> UserError:
         """The error for a set in which no label file of the format called `title` belongs to an image."""
         root, count = self.tree.root, len(self.tree.images)
-        archives = self.tree.files(".tar", ".gz", ".tgz", ".rar", ".7z")
+        archives = self.tree.files(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
         advice = f"Unpack {archives[0]} first." if archives else "Give the folder that holds both images and labels."
         return UserError(f"{root} holds no {title + ' ' if title else ''}labels for its images ({count:,}). {advice}")
 

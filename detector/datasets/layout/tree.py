@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from detector.datasets.layout.files import is_inside, name_of, stem_of
+from detector.datasets.layout.files import head_of, is_inside, name_of, stem_of
 from detector.datasets.layout.names import CONTENT_WORDS, SPLITS, mentioned_split, named_splits, words_of
 from detector.media.images import IMAGE_SUFFIXES
 
@@ -117,7 +117,7 @@ class Tree:
         with os.scandir(folder) as entries:
             listing = sorted((entry.name, entry.path, entry.is_dir()) for entry in entries)
         for name, path, is_folder in listing:
-            if name.startswith(".") or name in NOT_DATA:
+            if name.startswith(".") or name in NOT_DATA or (name == "pictures" and _holds_predictions(folder)):
                 continue
             if is_folder:
                 self._walk(path, (*route, real))
@@ -129,3 +129,9 @@ class Tree:
             elif not (is_inspection and name.startswith(("labelled_", "augmented"))):  # contact sheets
                 self.images.append(path)
                 self._image_holders.add(folder)
+
+
+def _holds_predictions(folder: str) -> bool:
+    """Whether `predict` wrote this folder, whose `pictures` then have boxes drawn on them."""
+    head = head_of(os.path.join(folder, "predictions.json"), 8192)
+    return head.startswith(b"[") and b'"image"' in head and b'"detections"' in head

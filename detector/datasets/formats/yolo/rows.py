@@ -65,7 +65,7 @@ class RowReader:
         """The length of the set's rows of keypoints, or None if its long rows are polygons.
 
         One row can look like both. A set has keypoints if its long rows have one length, nearly all of their points
-        lie in the box that the row starts with, and a good part of them would be absurd as polygons.
+        lie in the box that the row starts with, and a good part of them trace that box or would be absurd as polygons.
         """
         long_rows = (values for file in self._files for _, values in _rows(file) if len(values) > 6)
         sample = list(islice((row for row in long_rows if _is_shape(row) or _has_keypoint_marks(row)), SAMPLE_ROWS))
@@ -75,8 +75,8 @@ class RowReader:
         fitting = [row for row in sample if len(row) == length and (_has_keypoint_marks(row) or _points_in_box(row))]
         if len(fitting) < 0.8 * len(sample) or length > 5 + 3 * MAX_KEYPOINTS:
             return None
-        absurd = [row for row in fitting if _has_keypoint_marks(row) or _is_absurd_polygon(row)]
-        return length if len(absurd) >= 0.3 * len(fitting) else None
+        telling = [row for row in fitting if _has_keypoint_marks(row) or _spans_box(row) or _is_absurd_polygon(row)]
+        return length if len(telling) >= 0.3 * len(fitting) else None
 
 
 def holds_fractions(files: Sequence[str]) -> bool | None:
@@ -140,6 +140,14 @@ def _points_in_box(row: list[float]) -> bool:
 
     strides = (2, 3) if len(row[5:]) % 3 == 0 else (2,)
     return any(all(map(fits, _points(row[5:], stride))) for stride in strides)
+
+
+def _spans_box(row: list[float]) -> bool:
+    """Whether the points after a box reach all four of its sides, as the corners of a number plate do."""
+    x, y, width, height = row[1:5]
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    gaps = zip(extent(_points(row[5:])), box, (width, height, width, height), strict=True)
+    return len(row) >= 13 and all(abs(reached - side) <= 0.1 * length for reached, side, length in gaps)
 
 
 def _is_absurd_polygon(row: list[float]) -> bool:
