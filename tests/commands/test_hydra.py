@@ -103,6 +103,7 @@ def test_a_users_own_config_is_the_starting_point(own_conf, tmp_path, monkeypatc
         ("train --batch-size 8", "Write batch_size=VALUE"),
         ("train --imgsz 8", "Did you mean size?"),
         ("train epochs = 3", "no spaces around"),
+        (r"train out=a\${b}", "Choose another out="),
         ("train zzzz=1", "--help` lists the keys"),
         ("train seed=1,2", "adding -m"),
         ("train -m seed=1,2 +epoch=5", "Did you mean epochs?"),
@@ -167,10 +168,6 @@ def test_a_path_that_exists_is_taken_as_typed(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(name).mkdir()
     assert compose("inspect", [f"data.root={name}"]).data.root == name
-
-
-def test_resolved_text_is_not_resolved_again_when_a_class_is_built():
-    assert instantiated({"_target_": "builtins.dict", "folders": ["a${b}"]}, "callbacks.x") == {"folders": ["a${b}"]}
 
 
 def test_a_list_of_paths_needs_no_quotes():

@@ -146,7 +146,7 @@ def test_our_transforms_also_work_inside_those_of_albumentations():
         ("auto.policy=[[[rotat,1,1]]]", "Did you mean rotate"),
         ("auto.policy=[[rotate,1,1]]", "each step"),
         ("blur.p=0.5", "needs a _target_"),
-        ("blur={_target_:albumentations.Blurr}", "Error loading"),
+        ("blur={_target_:albumentations.Blurr}", "Blurr"),
         ("blur={_target_:albumentations.Blur,p:3}", "p: Input should be less than or equal to 1$"),
         ("blur={_target_:builtins.dict}", "must be an albumentations transform"),
     ],

@@ -13,7 +13,6 @@ import hydra
 from hydra.errors import InstantiationException
 from omegaconf import OmegaConf
 
-from detector.commands.config.arguments import literal
 from detector.errors import UserError
 from detector.settings import checked, field_names
 
@@ -45,7 +44,7 @@ def instantiated(node: Any, key: str) -> Any:
     """
     target_of(node, key)
     try:
-        return hydra.utils.instantiate(_escaped(node), _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all")
     except InstantiationException as error:
         if isinstance(error.__cause__, UserError):
             raise error.__cause__ from None
@@ -64,15 +63,6 @@ def target_of(node: Any, key: str) -> Any:
     if not callable(target):
         raise UserError(f"{key} cannot be built: _target_={node['_target_']} is not a class.")
     return target
-
-
-def _escaped(value: Any) -> Any:
-    """Keep Hydra from resolving the text in ordinary dicts and lists a second time, as a path may hold `${`."""
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return literal(value) if isinstance(value, str) else value
 
 
 def _look_in_working_folder(module: str) -> None:

@@ -175,6 +175,8 @@ def check_values(cfg: DictConfig) -> None:
                 value = plain(OmegaConf.select(cfg, key))
             except OmegaConfBaseException as error:
                 raise UserError(f"Cannot resolve {key}={written}: {first_line(error)}. {ESCAPING}") from error
+        if key == "out" and "callbacks" in cfg and "${" in str(value):  # Hydra resolves a class's arguments twice
+            raise UserError("Loggers and callbacks cannot be given a folder with ${ in its name. Choose another out=.")
         if key in PATH_KEYS or key == "model.pretrained":
             for path in value if isinstance(value, list) else [value]:
                 _check_home_folder(key, str(path))
