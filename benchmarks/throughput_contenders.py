@@ -68,11 +68,14 @@ def pytorchyolo(job: dict) -> float:
 
 
 def ultralytics(job: dict) -> float:
-    """Its own, larger and anchor-free YOLOv3, with loss and optimiser, and no data loading."""
+    """Its own, larger and anchor-free YOLOv3 or another of its models, with loss and optimiser, and no data loading."""
     from ultralytics.cfg import get_cfg
     from ultralytics.nn.tasks import DetectionModel
 
-    model, boxes = DetectionModel("yolov3.yaml", nc=20, verbose=False).to(DEVICE).train(), some_boxes(job["batch"])
+    model, boxes = (
+        DetectionModel(job.get("model", "yolov3.yaml"), nc=20, verbose=False).to(DEVICE).train(),
+        some_boxes(job["batch"]),
+    )
     model.args, images = get_cfg(), torch.rand(job["batch"], 3, job["size"], job["size"], device=DEVICE)
     model.to(memory_format=torch.channels_last)  # as its trainer does on a GPU
     batch = {"img": images, "batch_idx": boxes[:, 0], "cls": boxes[:, 1:2], "bboxes": boxes[:, 2:]}

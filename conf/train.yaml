@@ -25,7 +25,8 @@ cfg: null # Darknet's .cfg, if it does not lie beside the weights
 names: null # Darknet's .names, likewise
 freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if they are pretrained
 seed: 0
-compile: null # torch.compile. null: for long runs on a GPU
+compile: null # torch.compile. null: for long runs of a Darknet network on a GPU
+cuda_graphs: true # on an NVIDIA GPU, replay each step as a CUDA graph
 save_minutes: 3 # the longest time between two last.ckpt
 
 hydra:

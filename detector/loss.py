@@ -42,6 +42,7 @@ class Targets(NamedTuple):
     truth: PaddedBoxes  # the objects to find
     regions: Tensor  # [B, R, 4] difficult and crowd objects, padded like `truth`; they are not background
     positives: Positives  # which prior predicts which object
+    weights: Tensor | None = None  # [N] in a CUDA graph, whose positives are padded: 1, or 0 for a padding copy
 
 
 class LossTerms(NamedTuple):
@@ -101,10 +102,13 @@ class YoloLoss(nn.Module):
         # Smoothing spreads its probability evenly over the classes, so the targets still sum to 1.
         classes = torch.full_like(class_logits, smoothing / class_logits.shape[1])
         classes.scatter_add_(1, targets.truth.labels[image, box, None], one[:, None] - smoothing)
+        class_loss = self._cross_entropy(class_logits, classes)
+        if targets.weights is not None:
+            box_loss, class_loss = box_loss * targets.weights, class_loss * targets.weights[:, None]
         return LossTerms(
             self.config.box_weight * box_loss.sum(),
             self.config.objectness_weight * objectness.sum(),
-            self.config.class_weight * self._cross_entropy(class_logits, classes).sum(),
+            self.config.class_weight * class_loss.sum(),
         )
 
     def ignored(self, logits: Tensor, priors: Priors, targets: Targets) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from detector import Detector, train
+from detector.acceleration.graphs import Graphs
 from detector.commands.main import main
 from detector.datasets.shapes import write_shapes
 from detector.model.checkpoint import read_checkpoint, save_checkpoint
@@ -40,7 +41,8 @@ def test_a_step_never_waits_for_the_gpu(on_gpu, monkeypatch, precision):
     original, checked = DetectorModule.training_step, []
 
     def training_step(self, batch, batch_idx):
-        torch.cuda.set_sync_debug_mode("error" if self.global_step > 1 else "default")  # the first makes the priors
+        # The first steps make the priors, and record and check the graphs.
+        torch.cuda.set_sync_debug_mode("error" if self.global_step > 5 else "default")
         try:
             checked.append(batch.micro_batches[0].images.is_cuda)
             return original(self, batch, batch_idx)
@@ -50,6 +52,21 @@ def test_a_step_never_waits_for_the_gpu(on_gpu, monkeypatch, precision):
     monkeypatch.setattr(DetectorModule, "training_step", training_step)
     train(*on_gpu, "trainer.max_steps=10", "data.multi_scale=false", f"trainer.precision={precision}")
     assert checked == [True] * 10
+
+
+@pytest.mark.parametrize(
+    "choice", ["trainer.precision=auto", "trainer.precision=16-mixed", "trainer.strategy=ddp", "compile=true"]
+)
+def test_steps_are_replayed_as_graphs(on_gpu, monkeypatch, choice):
+    original, active = Graphs.run, []
+
+    def run(self, *arguments, **keywords):
+        original(self, *arguments, **keywords)
+        active.append(self.is_active)
+
+    monkeypatch.setattr(Graphs, "run", run)
+    train(*on_gpu, "trainer.max_steps=30", "optim.thaw_steps=5", choice)
+    assert active == [True] * 60  # a loss and an update in each step
 
 
 @pytest.mark.parametrize("then", ["cuda", "cpu"])

@@ -101,7 +101,7 @@ def _fit(asked: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None
     module = parts.make_module(cfg, data, last)
     length = Length.of(cfg, data, placed.world_size, parts.is_pretrained(cfg))
     data.batch_size = length.batch_size
-    module.compiles = parts.should_compile(cfg, length, placed)
+    module.compiles = parts.should_compile(cfg, module, length, placed)
 
     with runs.working_in(asked, placed.is_global_zero) as out:
         cfg.out = literal(str(out))

@@ -4,9 +4,11 @@ Training draws from one endless sequence of batches. A batch follows from the se
 of workers or ranks changes nothing, and a run resumes by starting the sequence at a later batch.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +38,7 @@ class SizeSchedule:
         scales: Each batch's size is drawn from this range, as multiples of the nominal size.
         grow_from: The range starts at this fraction of itself, and is whole when the final phase begins.
         final_fraction: The length of the final phase, as a fraction of the run.
+        most_sizes: Limits the sizes before the final phase to so many, evenly spaced. None allows every multiple of 32.
     """
 
     height: int
@@ -43,10 +46,7 @@ class SizeSchedule:
     scales: tuple[float, float] = (1.0, 1.0)
     grow_from: float = 1.0
     final_fraction: float = 0.0
-
-    @property
-    def varies(self) -> bool:
-        return self.scales != (1, 1) or self.grow_from < 1
+    most_sizes: int | None = None
 
     def is_final(self, progress: float | None) -> bool:
         return progress is not None and self.final_fraction > 0 and progress >= 1 - self.final_fraction
@@ -63,6 +63,10 @@ class SizeSchedule:
         growth = self.grow_from + (1 - self.grow_from) * grown
         fewest_cells, most_cells = (round(long_side * growth * scale / GRID) for scale in self.scales)
         cells = min(fewest_cells + int(draw * (most_cells - fewest_cells + 1)), most_cells)
+        if self.most_sizes:
+            smallest, largest = self.grow_from * self.scales[0], self.scales[1]
+            allowed = (np.linspace(smallest, largest, self.most_sizes) * long_side / GRID).round()
+            cells = int(allowed[np.abs(allowed - cells).argmin()])
         zoom = cells * GRID / long_side
         return _zoomed(self.height, zoom), _zoomed(self.width, zoom)
 
@@ -70,10 +74,9 @@ class SizeSchedule:
         """Return the height and width of the run's largest input."""
         return max(self.at(None, draw=1), (self.height, self.width))
 
-    def mean_pixels(self, start: float) -> float:
-        """Return the mean number of pixels in an input, from progress `start` to the end."""
-        sizes = [self.at(progress, draw) for progress in np.linspace(start, 1, 20) for draw in (1 / 6, 0.5, 5 / 6)]
-        return float(np.prod(sizes, axis=1).mean())
+    def mean_pixels(self, progress: float) -> float:
+        """Return the mean number of pixels in an input at this progress."""
+        return fmean(math.prod(self.at(progress, draw)) for draw in (0.1, 0.3, 0.5, 0.7, 0.9))
 
 
 def _zoomed(side: int, zoom: float) -> int:

@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from detector.acceleration.memory import images_that_fit
 from detector.assign.encoder import LabelEncoder
 from detector.assign.positives import Assigner
 from detector.data.augment.pipeline import Pipeline, Transform, default_pipelines
@@ -28,10 +29,10 @@ from detector.errors import UserError
 from detector.hardware import autocast_dtype
 from detector.inference.batches import PictureBatches
 from detector.inference.loading import Loading
-from detector.model.memory import images_that_fit
 from detector.model.spec import ModelSpec, Size
 from detector.settings import checked, field_names, preset
 
+GPU_SIZES = 4  # each new input size makes a GPU wait while kernels are chosen and a graph is recorded
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, so that crops have detail to zoom into
 
 
@@ -112,7 +113,8 @@ class DetectionDataModule(LightningDataModule):
         self.local_ranks = trainer.num_devices if trainer else 1
         train = self.split("train")
         assert self.spec is not None
-        self.sizes = self.config.size_schedule(self.spec, train)
+        most_sizes = GPU_SIZES if self.device.type == "cuda" else None
+        self.sizes = replace(self.config.size_schedule(self.spec, train), most_sizes=most_sizes)
         pixels, shard = math.prod(self.sizes.largest()), math.ceil(self.batch_size / self.world_size)
         if stage == "fit" and self.batch_size < self.world_size:
             raise UserError(f"batch_size is the total over all devices, so it must be {self.world_size} or more.")

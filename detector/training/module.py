@@ -14,14 +14,14 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from detector.boxes.priors import cached_priors
+from detector.acceleration.callback import Acceleration
+from detector.boxes.priors import Priors, cached_priors
 from detector.data.batches import MicroBatch, TrainBatch
 from detector.errors import DivergedError, UserError
 from detector.hardware import keep_freed_memory, memory_format
 from detector.loss import YoloLoss, named_terms
 from detector.metrics.detection import DetectionScores
 from detector.model.checkpoint import model_entries
-from detector.model.compiling import compiled
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from detector.model.trainable import backbone_names, training_copy
@@ -47,6 +47,7 @@ class DetectorModule(EvaluationHooks):
         loss: A module that is called like `YoloLoss`, or any `loss.*` keys.
         freeze: The number of backbone stages that are not trained, from 0 to 5.
         compile: Whether to train through `torch.compile`.
+        cuda_graphs: Whether to replay each step as a CUDA graph, on an NVIDIA GPU.
         sync_batchnorm: By default it is on where each of several GPUs sees fewer than 16 images at once.
 
     Attributes:
@@ -63,6 +64,7 @@ class DetectorModule(EvaluationHooks):
         loss: nn.Module | Mapping[str, Any] | None = None,
         freeze: int = 0,
         compile: bool = False,
+        cuda_graphs: bool = True,
         sync_batchnorm: bool | None = None,
     ) -> None:
         super().__init__()
@@ -72,7 +74,7 @@ class DetectorModule(EvaluationHooks):
         self.loss = loss if isinstance(loss, nn.Module) else YoloLoss(**loss or {})
         loss_keys = asdict(self.loss.config) if isinstance(self.loss, YoloLoss) else None  # a checkpoint holds no code
         self.save_hyperparameters({"optim": asdict(self.optim), "loss": loss_keys, "freeze": freeze})
-        self.compiles, self.sync_batchnorm = compile, sync_batchnorm
+        self.compiles, self.cuda_graphs, self.sync_batchnorm = compile, cuda_graphs, sync_batchnorm
 
         self.network = training_copy(network, freeze)
         self.ema = network.requires_grad_(False).train()  # it never runs itself: `Detector` runs a copy in eval mode
@@ -80,9 +82,9 @@ class DetectorModule(EvaluationHooks):
         self.progress = Progress()
         self.batches_done = 0  # those that an optimiser step has used, over all epochs
         self.data: Any = None  # the trainer's data module, while the trainer runs
-        self._compiled: Any = None
+        self.recorded_loss: Any = None  # `loss_of` as a CUDA graph, while `Acceleration` provides one
         trainable = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
-        self._backbone_names = backbone_names(network) & trainable
+        self.backbone_names = backbone_names(network) & trainable
 
     @classmethod
     def for_data(
@@ -117,15 +119,15 @@ class DetectorModule(EvaluationHooks):
 
     def forward(self, images: Tensor) -> Tensor:
         """Run the trained weights on [B, H, W, 3] uint8 RGB images, and return [B, priors, 5 + classes] logits."""
-        return (self._compiled or self.network)(images)
+        return self.network(images)
 
     # Setting up
 
     def configure_callbacks(self) -> list[Callback]:
-        """Add the two callbacks that the recipe needs, unless the trainer has them."""
+        """Add the callbacks that the recipe needs, unless the trainer has them."""
         present = self.trainer.callbacks  # type: ignore[attr-defined]
         timers = [callback.time_remaining() for callback in present if isinstance(callback, Timer)]  # from `max_time`
-        needed = TimeBudget(minutes=timers[0] / 60 if timers and timers[0] else None), EMA()
+        needed = TimeBudget(minutes=timers[0] / 60 if timers and timers[0] else None), EMA(), Acceleration()
         return [callback for callback in needed if not any(isinstance(other, type(callback)) for other in present)]
 
     def setup(self, stage: str) -> None:
@@ -141,6 +143,8 @@ class DetectorModule(EvaluationHooks):
         keep_freed_memory()
         self.to(memory_format=memory_format(self.data.device))
         self.batches_done = trainer.fit_loop.total_batch_idx + 1
+        # DDP and compiled code need the same parameters to get a gradient in every step.
+        self.skips_frozen_backward = not (self.compiles or isinstance(trainer.strategy, DDPStrategy))
         for parameter in self._backbone():  # an earlier `fit` may have ended before the thaw
             parameter.requires_grad_()
         images_at_once = self.data.batch_size / trainer.world_size / self.data.micro_batches
@@ -150,7 +154,7 @@ class DetectorModule(EvaluationHooks):
             self.network = convert_sync_batchnorm(self.network)
 
     def teardown(self, stage: str) -> None:
-        self.data = self._compiled = None
+        self.data = None
 
     def configure_optimizers(self) -> Any:
         if any(isinstance(layer, nn.SyncBatchNorm) for layer in self.ema.modules()):
@@ -178,12 +182,9 @@ class DetectorModule(EvaluationHooks):
         return self.global_step, self.progress.at(self.global_step)
 
     def _backbone(self) -> list[nn.Parameter]:
-        return [parameter for name, parameter in self.network.named_parameters() if name in self._backbone_names]
+        return [parameter for name, parameter in self.network.named_parameters() if name in self.backbone_names]
 
     # One training step, in the order in which Lightning calls the hooks
-
-    def on_train_start(self) -> None:
-        self._compiled = compiled(self.network, self.data.sizes.varies) if self.compiles else None
 
     def on_train_batch_start(self, batch: TrainBatch, batch_idx: int) -> None:
         if batch_idx % self.trainer.accumulate_grad_batches == 0:
@@ -191,10 +192,9 @@ class DetectorModule(EvaluationHooks):
         # Dropout is seeded by the batch, so that a resumed run draws what an unbroken one would.
         seed = hash((self.data.seed, self.trainer.fit_loop.total_batch_idx, self.global_rank))
         (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
-        # Before its thaw, the backbone needs no backward pass. But DDP and a compiled graph need the same gradients
-        # in every step, so with them `on_before_optimizer_step` throws the backbone's away instead.
+        # Before its thaw, the backbone needs no backward pass. Where it gets one, its gradients are thrown away.
         self._thawed = self.optim.backbone_lr(*self._now()) > 0
-        if not (self.compiles or isinstance(self.trainer.strategy, DDPStrategy)):
+        if self.skips_frozen_backward:
             for parameter in self._thawing:
                 parameter.requires_grad_(self._thawed)
 
@@ -202,21 +202,31 @@ class DetectorModule(EvaluationHooks):
         """Return the loss of this rank's shard, divided by the number of positives on all ranks."""
         positives, lost_boxes = self._summed_over_ranks(batch.counts)
         # DDP averages the ranks' gradients, and multiplying by their number turns that into the sum.
-        scale = self.trainer.world_size / positives.clamp(min=MIN_POSITIVES)
+        factor = self.trainer.world_size / positives.clamp(min=MIN_POSITIVES)
+        _, height, width, _ = batch.micro_batches[0].images.shape
+        priors = cached_priors(self.ema.spec.scales, height, width, self.device)
         total = torch.zeros((), device=self.device)
         for micro_batch in batch.micro_batches:
-            terms = self._loss_terms(micro_batch)
-            values = torch.stack(list(terms.values())) * scale
-            total = total + values.detach()
+            loss, terms = (self.recorded_loss or self.loss_of)(micro_batch, priors, factor)
+            total = total + torch.stack(list(terms.values()))
             # Lightning runs the last backward pass, in which DDP syncs. Running the others here frees their memory.
             if micro_batch is not batch.micro_batches[-1]:
                 with torch.autocast(self.device.type, enabled=False):
-                    self.trainer.strategy.backward(values.sum() / self.trainer.accumulate_grad_batches, None)
+                    self.trainer.strategy.backward(loss / self.trainer.accumulate_grad_batches, None)
 
         total = self._summed_over_ranks(total) / self.trainer.world_size
         logged = dict(zip(terms, total, strict=True)) | {"loss": total.sum()}
         self.log_dict(logged, prog_bar=self.device.type == "cpu")  # a progress bar would wait for a GPU in every step
-        return {"loss": values.sum(), "logged": logged, "lost_boxes": lost_boxes}
+        return {"loss": loss, "logged": logged, "lost_boxes": lost_boxes}
+
+    def loss_of(self, micro_batch: MicroBatch, priors: Priors, factor: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Run the network and the loss. Return the loss times `factor`, and its terms by name, without gradients."""
+        _, height, width, _ = micro_batch.images.shape
+        logits = self(micro_batch.images)
+        with torch.autocast(self.device.type, enabled=False):
+            terms = named_terms(self.loss(logits, priors, micro_batch.targets, height * width))
+        values = torch.stack(list(terms.values())) * factor
+        return values.sum(), dict(zip(terms, values.detach(), strict=True))
 
     def optimizer_zero_grad(self, *args: Any) -> None:
         """Do nothing. Lightning calls this after `training_step`, and would lose the earlier micro-batches."""
@@ -241,13 +251,6 @@ class DetectorModule(EvaluationHooks):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         self.batches_done = self.trainer.fit_loop.total_batch_idx + 1
-
-    def _loss_terms(self, micro_batch: MicroBatch) -> Mapping[str, Tensor]:
-        _, height, width, _ = micro_batch.images.shape
-        logits = self(micro_batch.images)
-        priors = cached_priors(self.ema.spec.scales, height, width, self.device)
-        with torch.autocast(self.device.type, enabled=False):
-            return named_terms(self.loss(logits, priors, micro_batch.targets, height * width))
 
     def _summed_over_ranks(self, tensor: Tensor) -> Tensor:
         """Sum on the device. `strategy.reduce` would also make the host wait, at a barrier."""

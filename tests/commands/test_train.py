@@ -128,7 +128,7 @@ def test_config_yaml_holds_what_rules_chose_and_repeats_the_run(quick, tmp_path)
 def test_a_resumed_run_keeps_its_recipe_but_not_its_hardware(quick, tmp_path):
     with (
         patch("detector.commands.assembly.rules.epochs_by_rule", return_value=2),
-        patch("detector.model.memory.free_memory", return_value=0),
+        patch("detector.acceleration.memory.free_memory", return_value=0),
         at_step(2, interrupt),
         pytest.raises(SystemExit),
     ):

@@ -38,3 +38,10 @@ def test_sizes_grow_and_end_at_the_nominal_one():
     sizes = SizeSchedule(256, 320, grow_from=0.5, final_fraction=0.2)
     assert [sizes.at(progress, 0.5) for progress in (0, 0.5, 0.9)] == [(128, 160), (192, 256), (256, 320)]
     assert [sizes.is_final(progress) for progress in (0.79, 0.81)] == [False, True]
+
+
+def test_a_gpu_gets_few_sizes():
+    few = SizeSchedule(416, 416, scales=(0.77, 1.46), most_sizes=4)
+    assert {plan.height for plan in plans(100, sizes=few)} == {320, 416, 512, 608}
+    growing = SizeSchedule(640, 640, grow_from=0.6, final_fraction=0.2, most_sizes=4)
+    assert {growing.at(progress / 50, 0.5)[0] for progress in range(50)} == {384, 480, 544, 640}

@@ -28,15 +28,14 @@ def gradients_at_the_step(module, data, *callbacks, **options):
     """The gradients that the optimiser is given in its first step."""
     seen = {}
 
-    def note(optimizer, *_):
-        original = optimizer._adamw
+    def note(optimizer):
+        original = optimizer._update
 
-        def adamw(weights, *arguments, grad_scale, **scaling):
-            for weight in weights:
-                seen[names[weight]] = weight.grad / (1 if grad_scale is None else grad_scale)
-            original(weights, *arguments, grad_scale=grad_scale, **scaling)
+        def update(groups, gradients, scaling):
+            seen.update({names[weight]: g / scaling.get("grad_scale", 1) for weight, g in gradients.items()})
+            original(groups, gradients, scaling)
 
-        optimizer._adamw = adamw
+        optimizer._update = update
 
     names = {parameter: name for name, parameter in module.network.named_parameters()}
     watch = LambdaCallback(on_train_start=lambda trainer, _: note(trainer.optimizers[0]))

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from detector.training.optim import MuonAdamW, orthogonalised
+from detector.muon import orthogonalised
+from detector.training.optim import MuonAdamW
 
 
 def optimiser(weight, muon=True, weight_decay=0.0):

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import signal
-from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -97,28 +96,6 @@ def test_a_run_that_was_killed_while_it_wrote_its_report_finishes(finished, tmp_
     assert_identical(weights(copy / "best.ckpt"), weights(finished / "best.ckpt"))
 
 
-def test_compiling_does_not_change_the_recipe(quick, tmp_path):
-    recipe = [*quick, "optim.thaw_steps=2", "trainer.max_steps=6", "data.multi_scale=false"]
-    run(*recipe, f"out={tmp_path / 'eager'}")
-    with patch("torch.compile", partial(torch.compile, backend="eager")):
-        run(*recipe, "compile=true", f"out={tmp_path / 'compiled'}")
-    torch.compiler.reset()
-    torch.testing.assert_close(weights(tmp_path / "compiled/last.ckpt"), weights(tmp_path / "eager/last.ckpt"))
-
-
-def test_one_compiled_graph_serves_every_size_and_a_backbone_that_thaws(quick, tmp_path):
-    graphs = []
-
-    def backend(graph, _):
-        graphs.append(graph)
-        return graph
-
-    growing = ["data.grow_from=0.5", "size=160", "optim.thaw_steps=2", "trainer.max_steps=8"]
-    with patch("torch.compile", partial(torch.compile, backend=backend)):
-        run(*quick, *growing, "compile=true", f"out={tmp_path}")
-    assert len(graphs) == 1
-
-
 def ruin(module):
     module.network.heads()[0].bias.data.fill_(torch.nan)
 
@@ -145,7 +122,7 @@ def test_an_accident_ends_in_advice_and_keeps_the_last_checkpoint(quick, tmp_pat
 
 
 def test_a_batch_that_does_not_fit_is_split(quick, tmp_path, capsys):
-    with patch("detector.model.memory.free_memory", return_value=0):
+    with patch("detector.acceleration.memory.free_memory", return_value=0):
         run(*quick, "trainer.max_steps=1", f"out={tmp_path}")
     assert "in 6 micro-batches" in capsys.readouterr().out
 

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, Trainer
 from omegaconf import DictConfig
 from torch import nn
 
+from detector.acceleration.compiling import can_compile_for_gpu
 from detector.commands.assembly.length import Length
 from detector.commands.assembly.rules import RunConfig, is_long_enough_to_compile
 from detector.commands.augmentation import pipelines
@@ -19,7 +20,6 @@ from detector.datasets.records import Dataset
 from detector.errors import UserError
 from detector.model.architectures import ModelConfig
 from detector.model.checkpoint import read_checkpoint
-from detector.model.compiling import can_compile_for_gpu
 from detector.settings import field_names, preset
 from detector.training.callbacks import BestModel, History, TimeBudget
 from detector.training.datamodule import DetectionDataModule
@@ -49,6 +49,7 @@ def make_module(cfg: DictConfig, data: DetectionDataModule, resume_from: Path | 
     """Build a new module, or one with the layers of the checkpoint that the trainer is going to restore."""
     run, model = typed(RunConfig, cfg), typed(ModelConfig, cfg.model, "model")
     options: dict[str, Any] = {"optim": _given(cfg.optim, OptimConfig), "freeze": run.freeze}
+    options |= {"cuda_graphs": run.cuda_graphs}
     options |= {"loss": _loss(cfg.loss), "sync_batchnorm": cfg.trainer.get("sync_batchnorm")}
     torch.default_generator.manual_seed(run.seed)
     if resume_from is None:
@@ -83,14 +84,14 @@ def find(kind: type[T], callbacks: list[Callback]) -> T:
     return next(callback for callback in callbacks if isinstance(callback, kind))
 
 
-def should_compile(cfg: DictConfig, length: Length, placed: Trainer) -> bool:
-    """By default, compile long runs on a GPU, unless SyncBatchNorm would break the graph at every layer."""
+def should_compile(cfg: DictConfig, module: DetectorModule, length: Length, placed: Trainer) -> bool:
+    """By default, compile only where that wins its time back: in a long run on a GPU, of blocks that it can fuse."""
     if cfg.compile is not None:
         return cfg.compile
     on_gpu = placed.strategy.root_device.type == "cuda"
     is_long = is_long_enough_to_compile(length.total_images, cfg.minutes)
     syncs = syncs_batchnorm(cfg.trainer.get("sync_batchnorm"), length.batch_size / placed.world_size, placed)
-    return on_gpu and is_long and not syncs and can_compile_for_gpu()
+    return on_gpu and is_long and module.ema.backbone is None and not syncs and can_compile_for_gpu()
 
 
 def is_pretrained(cfg: DictConfig) -> bool:

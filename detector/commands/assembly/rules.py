@@ -22,6 +22,7 @@ class RunConfig:
     freeze: Annotated[int, Meta(ge=0, le=5)] | None
     seed: Annotated[int, Meta(ge=0)]
     compile: bool | None
+    cuda_graphs: bool
     save_minutes: Annotated[float, Meta(ge=0)]
 
 

@@ -2,16 +2,20 @@
 
 import math
 from datetime import timedelta
+from statistics import fmean
+from time import monotonic
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Callback, Trainer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from detector.commands.assembly.estimate import Pace, thaw_factor
 from detector.console import console, say
 from detector.training.callbacks import History
 
-SLOW_BATCHES = 2  # the first ones are left out of the speed
-ESTIMATE_AFTER = 8  # batches
+ESTIMATE_AFTER_BATCHES, ESTIMATE_AFTER_SECONDS = 8, 3  # of steady training
+REFRESHES = 2  # of the bar, each second
 LINE_EVERY = 30  # seconds between two lines, where there is no terminal for a bar
 
 
@@ -25,12 +29,14 @@ class Status(Callback):
 
     def __init__(self, history: History, minutes: float | None) -> None:
         self.history, self.minutes = history, minutes
-        self.batches = 0
-        self.timed_seconds = self.timed_pixels = 0.0
-        self.last_batch_at = self.printed_at = 0.0
+        self.pace = Pace()
+        self.is_estimated = False
+        self.printed_at = self.drawn_at = 0.0
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}")
         is_shown = not console.quiet and (console.is_terminal or console.is_jupyter)
-        self.bar = Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not is_shown)
+        self.bar = Progress(
+            *columns, console=console, transient=True, refresh_per_second=REFRESHES, disable=not is_shown
+        )
         self.task = self.bar.add_task("starting", total=1)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
@@ -49,27 +55,43 @@ class Status(Callback):
         if trainer.global_step:
             done = module.progress.at(trainer.global_step)
             say(f"Carrying on after step {trainer.global_step}, {done:.0%} of the way.")
-        self.printed_at = module.progress.seconds
+        self.printed_at, self.last_batch_at = module.progress.seconds, monotonic()
+        will_thaw = module.skips_frozen_backward and not self._is_thawed(module, trainer.global_step)
+        is_counted = math.isfinite(module.progress.total_steps)
+        self.thaw_factor = thaw_factor(module.network, module.backbone_names) if will_thaw and is_counted else 1.0
         if trainer.progress_bar_callback:
             self.bar.disable = True
         self.bar.start()
 
+    def on_train_batch_start(self, *args: Any) -> None:
+        self.passes_began = self.passes_ended = monotonic()
+
+    def on_after_backward(self, *args: Any) -> None:
+        self.passes_ended = monotonic()
+
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.batches += 1
-        if self.batches > SLOW_BATCHES:
-            self.timed_seconds += module.progress.seconds - self.last_batch_at
-            self.timed_pixels += math.prod(batch.micro_batches[0].images.shape[1:3])
-        self.last_batch_at = module.progress.seconds
-        if self.batches == ESTIMATE_AFTER and not self.minutes and math.isfinite(module.progress.total_steps):
+        seconds, self.last_batch_at = monotonic() - self.last_batch_at, monotonic()
+        # The passes grow with the input, and the rest hardly does. A GPU runs behind the host, which hides that split.
+        growing = self.passes_ended - self.passes_began if module.device.type == "cpu" else seconds
+        pixels = math.prod(batch.micro_batches[0].images.shape[1:3])
+        self.pace.add(self._work(module, trainer.global_step - 1, pixels), seconds - growing, growing)
+        is_steady = (
+            len(self.pace.recent) >= ESTIMATE_AFTER_BATCHES and self.pace.steady_seconds >= ESTIMATE_AFTER_SECONDS
+        )
+        if is_steady and not (self.is_estimated or self.minutes) and math.isfinite(module.progress.total_steps):
+            self.is_estimated = True
             left = self._time_left(trainer, module)
             say(f"At this speed, training takes about {left} (h:mm:ss). Ctrl-C saves and stops.")
-        if not self.bar.disable:
+        if not self.bar.disable and monotonic() - self.drawn_at >= 1 / REFRESHES:
+            self.drawn_at = monotonic()
             done = module.progress.at(trainer.global_step)
             self.bar.update(self.task, completed=done, description=self._describe(trainer, module))
-        elif module.progress.seconds - self.printed_at >= LINE_EVERY and not trainer.progress_bar_callback:
+        has_bar = trainer.progress_bar_callback or not self.bar.disable
+        if not has_bar and module.progress.seconds - self.printed_at >= LINE_EVERY:
             self._print_line(trainer, module)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self.last_batch_at = monotonic()
         if not trainer.sanity_checking:
             self._print_line(trainer, module)
 
@@ -95,12 +117,19 @@ class Status(Callback):
         return f"epoch {epochs:.1f}  loss {latest('loss')}  mAP {latest('map')}  mAP50 {latest('map_50')}  {left} left"
 
     def _time_left(self, trainer: Trainer, module: Any) -> timedelta:
-        """A step's time is taken to grow with its pixels, which the size schedule knows ahead."""
-        progress, estimates = module.progress, []
-        if self.minutes:
-            estimates.append(60 * self.minutes - progress.seconds)
-        if math.isfinite(progress.total_steps) and self.timed_pixels:
+        progress, seconds = module.progress, math.inf
+        if math.isfinite(progress.total_steps):
+            steps = np.linspace(trainer.global_step, progress.total_steps, 20)
+            work = [self._work(module, step, module.data.sizes.mean_pixels(progress.at(step))) for step in steps]
             batches = (progress.total_steps - trainer.global_step) * trainer.accumulate_grad_batches
-            pixels = batches * module.data.sizes.mean_pixels(progress.at(trainer.global_step))
-            estimates.append(pixels * self.timed_seconds / self.timed_pixels)
-        return timedelta(seconds=round(max(min(estimates, default=0), 0)))
+            seconds = self.pace.seconds_for(batches, fmean(work))
+        if self.minutes:
+            seconds = min(seconds, 60 * self.minutes - progress.seconds)
+        return timedelta(seconds=round(max(seconds, 0)) if math.isfinite(seconds) else 0)
+
+    def _work(self, module: Any, step: float, pixels: float) -> float:
+        return pixels * self.thaw_factor if self._is_thawed(module, step) else pixels
+
+    @staticmethod
+    def _is_thawed(module: Any, step: float) -> bool:
+        return module.optim.backbone_lr(step, module.progress.at(step)) > 0

@@ -108,8 +108,6 @@ def _options(cfg: DictConfig) -> dict[str, Any]:
     best = best_device().type
     if options.setdefault("accelerator", "auto") in ("auto", "gpu") and best != "cpu":
         options["accelerator"] = best
-    if options["accelerator"] == "cuda" and not options.get("deterministic"):
-        options.setdefault("benchmark", True)  # sizes come in steps of 32, so cuDNN has only a few to tune itself to
     if options.get("precision", "auto") == "auto":
         dtype = fast_dtype(torch.device(best if options["accelerator"] == best else "cpu"))
         options["precision"] = next(name for name in PRECISIONS if autocast_dtype(name) == dtype)
