@@ -57,15 +57,19 @@ def _check_known(names: Sequence[str], classes: Sequence[str], key: str) -> None
         raise UserError(f"{key} has {unknown[0]}, which is not a class of the data set. {nearest(unknown[0], known)}")
 
 
-def note_similar_names(dataset: Dataset, source: DataSource, problems: Problems) -> None:
-    """Record the classes that are probably misspellings of others, with the `data.rename` that merges them."""
+def note_similar_names(dataset: Dataset, read_names: Sequence[str], source: DataSource, problems: Problems) -> None:
+    """Record the classes that are probably misspellings of others, with the `data.rename` that merges them.
+
+    `dataset` already has the classes that `source` chooses. `read_names` are the names that its files have.
+    """
     labels = np.concatenate([records.labels for records in dataset.splits.values()])
     counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
     mended = probable_misspellings({name: count for name, count in counts.items() if count})
     if not mended:
         return
     earlier = {old: mended.get(new, new) for old, new in source.new_names.items()}
-    pairs = ",".join(f"{_as_word(old)}:{_as_word(new)}" for old, new in (mended | earlier).items())
+    renaming = {old: new for old, new in mended.items() if old in read_names} | earlier
+    pairs = ",".join(f"{_as_word(old)}:{_as_word(new)}" for old, new in renaming.items())
     argument = f"+data.rename={{{pairs}}}"
     argument = subprocess.list2cmdline([argument]) if os.name == "nt" else shlex.quote(argument)
     for wrong, right in mended.items():

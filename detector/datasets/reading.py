@@ -14,7 +14,7 @@ from detector.datasets.formats.yolo.names import user_names
 from detector.datasets.joining import joined
 from detector.datasets.layout.files import is_inside
 from detector.datasets.problems import Problems
-from detector.datasets.recognition import is_numbered, read_one
+from detector.datasets.recognition import holds_chosen_format, is_numbered, read_one
 from detector.datasets.records import Dataset
 from detector.datasets.source import DataSource
 
@@ -44,9 +44,9 @@ def read_with_problems(source: DataSource, only: Collection[str] | None = None) 
             dataset, problems = _read_several(source, roots)
         else:
             dataset, problems = read_one(source, next(iter(roots), None), only)
-    dataset = with_chosen_classes(dataset, source)
-    note_similar_names(dataset, source, problems)
-    return dataset, problems
+    chosen = with_chosen_classes(dataset, source)
+    note_similar_names(chosen, dataset.classes, source, problems)
+    return chosen, problems
 
 
 @contextmanager
@@ -69,6 +69,8 @@ def _read_several(source: DataSource, roots: list[Path]) -> tuple[Dataset, Probl
     for root in roots:
         others = {split for split, owner in owners.items() if owner != root}
         own_source = replace(source, names=None, **dict.fromkeys(others))  # type: ignore[arg-type]
+        if source.format != "auto" and not holds_chosen_format(own_source, root):  # the choice was for another set
+            own_source = replace(own_source, format="auto")
         dataset, own_problems = read_one(own_source, root, None)
         problems.extend(own_problems, str(root))
         replaced = {*others, "trainval"} if "train" in others else others

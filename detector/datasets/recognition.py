@@ -51,6 +51,11 @@ def read_one(source: DataSource, root: Path | None, only: Collection[str] | None
     return dataset, problems
 
 
+def holds_chosen_format(source: DataSource, root: Path) -> bool:
+    """Whether the set at `root` has labels in the format that `data.format` names."""
+    return bool(_formats_in(open_set(source, root, None)))
+
+
 def _formats_in(request: Request) -> Examples:
     """The format of the files that the user gave, or else all that are found. `data.format` rules out the others."""
     chosen = request.source.format

@@ -101,3 +101,13 @@ def test_a_set_inside_another_is_refused(tmp_path):
     assert stems_of(read_dataset(DataSource([tmp_path, tmp_path]))) == {"train": "ab"}
     with pytest.raises(UserError, match=r"both label .*b\.jpg"):
         read_dataset(DataSource([tmp_path, tmp_path / "more"]))
+
+
+def test_a_chosen_format_concerns_only_the_sets_that_hold_it(tmp_path):
+    in_two_formats = voc_files("a") | {"set.json": coco({"a.jpg": DOG}, {"dog": 1})}
+    assert boxes_of(read_joined(tmp_path, in_two_formats, voc_files("b"), format="coco")) == {"a": DOG, "b": CAT}
+
+
+def test_the_suggested_renaming_includes_the_earlier_one(tmp_path, capsys):
+    read(tmp_path, PETS, rename={7: "Cats"})
+    assert "+data.rename={Dog:dog,7:cat}" in capsys.readouterr().out
