@@ -20,6 +20,10 @@ class DivergedError(UserError):
         )
 
 
+class Stopped(SystemExit):
+    """Ends a process that has saved its run after a signal. Its status is 128 plus the signal's number."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a misspelt word to the valid one, or lists the valid ones if none is near."""
     choices = sorted(choices)

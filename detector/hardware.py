@@ -9,8 +9,10 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from detector.cluster import cores_from_slurm
 from detector.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,11 +20,56 @@ if TYPE_CHECKING:
 
 PRECISIONS = {"32-true": "float32", "bf16-mixed": "bfloat16", "16-mixed": "float16"}  # Lightning's names, and torch's
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt's parameters
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For cgroups v2 and v1: the files with the limit and the usage, and the prefix of the counts in memory.stat.
+MEMORY_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def cores() -> int:
-    """Return the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may use, by its affinity and by its container's quota."""
+    import cv2  # it reads the cgroup's quota, and every command loads it anyway
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, cv2.getNumberOfCPUs())
+
+
+def cores_per_rank(local_ranks: int) -> int:
+    """Return the cores for one of this machine's `local_ranks`. Those of a task that srun has pinned are its own."""
+    granted = cores_from_slurm(local_ranks)
+    return max(cores() // local_ranks if granted is None else min(cores(), granted), 1)
+
+
+def limit_torch_threads(local_ranks: int = 1) -> None:
+    """Keep PyTorch within one rank's cores. By itself it starts a thread for each core of a container's host."""
+    import torch
+
+    if torch.get_num_threads() > (allowed := cores_per_rank(local_ranks)):
+        torch.set_num_threads(allowed)
+
+
+def available_memory() -> int:
+    """Return the bytes that can still be taken, within any limit that a container or SLURM has set."""
+    import psutil
+
+    return max(min([psutil.virtual_memory().available, *_room_in_cgroups()]), 0)
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """Yield the bytes that are left in this process's cgroup and in each above it. psutil sees only the host."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller not in MEMORY_FILES:
+            continue
+        limit_file, usage_file, prefix = MEMORY_FILES[controller]
+        own = Path(name.lstrip("/"))
+        for folder in (CGROUPS / controller / group for group in (own, *own.parents)):
+            if (folder / limit_file).exists() and (limit := (folder / limit_file).read_text().strip()) != "max":
+                counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                cached_files = sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+                yield int(limit) - int((folder / usage_file).read_text()) + cached_files  # those make way
 
 
 def shared_memory() -> int:
@@ -42,6 +89,13 @@ def best_device() -> torch.device:
     import torch
 
     return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def gpu_count() -> int:
+    """Return the number of NVIDIA GPUs that this process can see."""
+    import torch
+
+    return torch.cuda.device_count()
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -14,7 +14,7 @@ size             the input size; by default the model's own
 conf             the lowest score that counts towards AP; the model's own threshold does not limit it
 nms_iou          of two boxes of one class that overlap by more, only the better is kept
 max_det          the most boxes for an image
-trainer.devices  how many devices divide the images among them; by default every GPU
+trainer.devices  how many devices divide the images among them; by default a GPU for each 2,500 images
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from omegaconf import DictConfig
 
 from detector.commands.config import typed
 from detector.commands.loading import load_detector, loading_options
-from detector.commands.processes import Devices, start_processes
+from detector.commands.processes import Devices, Processes, start_evaluating
 from detector.console import console, say, warn
 from detector.datasets.source import DataSource
 from detector.datasets.splits.evaluating import ScoredSplit, completed_from_run, split_to_score
@@ -55,6 +55,12 @@ class Options:
 
 def run(cfg: DictConfig) -> None:
     """Carry out `detector evaluate`."""
+    devices = typed(Devices, cfg.trainer, "trainer")
+    with devices.processes() as processes:
+        _evaluate(cfg, replace(devices, devices=1) if cfg.device else devices, processes)
+
+
+def _evaluate(cfg: DictConfig, devices: Devices, processes: Processes) -> None:
     options = typed(Options, cfg)
     if (options.weights is None) == (options.detections is None):
         raise UserError(
@@ -67,7 +73,8 @@ def run(cfg: DictConfig) -> None:
     if options.detections:
         _score_file(options.detections, options.out, split)
     else:
-        _score_model(cfg, options, split, run_folder)
+        device = start_evaluating(processes, devices, len(split.records))
+        _score_model(cfg, options, split, run_folder, processes, device)
 
 
 def _score_file(path: Path, out: Path | None, split: ScoredSplit) -> None:
@@ -80,17 +87,23 @@ def _score_file(path: Path, out: Path | None, split: ScoredSplit) -> None:
     _write(out, path, split, scored(split.records, [dict(enumerate(detections))], split.dataset.classes), {}, None)
 
 
-def _score_model(cfg: DictConfig, options: Options, split: ScoredSplit, run_folder: Path | None) -> None:
+def _score_model(
+    cfg: DictConfig,
+    options: Options,
+    split: ScoredSplit,
+    run_folder: Path | None,
+    processes: Processes,
+    device: str | None,
+) -> None:
     from rich.progress import track
 
     from detector.inference.scoring import detect_classes, for_scoring, scored
 
     records, classes = split.records, split.dataset.classes
     settings = for_scoring(records, options.conf, options.nms_iou, options.max_det)
-    devices = typed(Devices, cfg.trainer, "trainer")
-    processes = start_processes(replace(devices, devices=1) if cfg.device else devices)
+    processes.require_same_images(records)
     out = processes.run_on_first(lambda: new_folder(options.out, "evaluate"))
-    detector = load_detector(cfg, None if cfg.device else processes.device)
+    detector = load_detector(cfg, None if cfg.device else device)
 
     shard = range(processes.rank, len(records), processes.count)
     stream = detect_classes(detector, records, shard, settings, classes)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ from detector.commands.config import PATH_KEYS, literal, plain
 from detector.commands.config.arguments import key_of, quoted_path, split_arguments
 from detector.commands.saved_config import CONFIG, began_in_version_1, saved_config, write_config
 from detector.errors import UserError
-from detector.files import BEST, METRICS, RUNS, new_folder
+from detector.files import BEST, LAST, METRICS, RUNS, new_folder
 
 PLACE_KEYS = ("out", "resume", "trainer", "logger", "save_minutes")  # where a run happens, not what it learns
+PASSED_ON = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 FIXED_KEYS = {
     "out",
     "experiment",
@@ -82,6 +83,15 @@ def with_absolute_paths(cfg: DictConfig) -> DictConfig:
     return cfg
 
 
+def with_own_paths(cfg: DictConfig, own: DictConfig) -> DictConfig:
+    """Return the first rank's `cfg` with the paths that this rank was given, since its machine's may differ."""
+    cfg, own = cfg.copy(), with_absolute_paths(own)
+    for key in PATH_KEYS - {"out", "resume"}:
+        if value := OmegaConf.select(own, key):
+            OmegaConf.update(cfg, key, literal(value) if isinstance(value, str) else value, merge=False)
+    return cfg
+
+
 def identity(cfg: DictConfig) -> dict[Any, Any]:
     """Return the settings that must be equal for two configs to be the same run."""
     values: Any = OmegaConf.to_container(cfg)
@@ -90,10 +100,16 @@ def identity(cfg: DictConfig) -> dict[Any, Any]:
     return {key: value for key, value in values.items() if key not in PLACE_KEYS} | {"trainer": trainer}
 
 
+def folder_to_resume(cfg: DictConfig) -> Path:
+    """Return the folder that `cfg.resume` names, or that holds the file which it names."""
+    path = Path(cfg.resume).expanduser()
+    return path.parent if path.is_file() or path.name == LAST else path
+
+
 def resumed(cfg: DictConfig, arguments: Sequence[str]) -> DictConfig:
     """Return the config of the run that `cfg.resume` names, with whatever else the arguments set."""
-    folder = Path(cfg.resume).expanduser()
-    saved = saved_config(folder := folder.parent if folder.is_file() else folder)
+    saved = saved_config(folder := folder_to_resume(cfg))
+    saved.trainer.num_nodes = cfg.trainer.num_nodes  # this belongs to the way in which the command is launched
     as_written = OmegaConf.to_container(cfg)  # a `${...}` is to refer to the run's values, not to the defaults
     for key in map(key_of, split_arguments(arguments)[1]):
         if key in FIXED_KEYS or key.split(".")[0] == "model":
@@ -146,24 +162,22 @@ def claim_folder(cfg: DictConfig) -> Path:
 
 
 @contextmanager
-def working_in(cfg: DictConfig, is_first_rank: bool) -> Iterator[Path]:
-    """Claim and lock the run's folder, and set `cfg.out` to it.
-
-    Only the first rank writes. The others cannot know which numbered folder it takes, and do not need to.
-    """
-    out = claim_folder(cfg) if is_first_rank else wanted_folder(cfg) or RUNS
+def working_in(cfg: DictConfig) -> Iterator[Path]:
+    """Claim and lock the run's folder, and set `cfg.out` to it. Only the first rank does this, as only it writes."""
+    out = claim_folder(cfg)
     cfg.out = literal(str(out))
-    if not is_first_rank:
-        yield out
-        return
-    try:
-        lock = FileLock(out / ".lock", blocking=False).acquire()
-    except Timeout:
-        raise UserError(f"Another process is training in {out}. Stop it, or choose another out=.") from None
-    with lock:
+    with locked(out):
         if not (out / CONFIG).exists():  # it marks the folder as a run's, which a second try may then use
             write_config(cfg, out)
         yield out
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    """Keep other processes from training in `folder`."""
+    try:
+        return FileLock(folder / ".lock", blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another process is training in {folder}. Stop it, or choose another out=.") from None
 
 
 def run_apart(folder: Path) -> tuple[int, bool]:
@@ -175,12 +189,12 @@ def run_apart(folder: Path) -> tuple[int, bool]:
     stopped = threading.Event()
     with subprocess.Popen([sys.executable, "-m", "detector", "train", f"resume={folder}"]) as process:
 
-        def pass_on(*_: object) -> None:
+        def pass_on(number: int, frame: object) -> None:
             stopped.set()
             if os.name != "nt":  # there this would kill it, and Ctrl-C has reached it anyway
-                process.terminate()
+                process.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = PASSED_ON if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, pass_on) for number in numbers}
         try:
             return process.wait(), stopped.is_set()

@@ -14,13 +14,14 @@ model            resnet18, resnet34, resnet50, convnext_tiny, mobilenetv2, mobil
 weights          a checkpoint or Darknet .weights to fine-tune
 batch_size       the total over all devices
 optim.lr         the learning rate
-trainer.devices  how many devices; by default every GPU
+trainer.devices  how many devices; by default as many GPUs as make the run faster
 resume           a run's folder to carry on in
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,7 +30,9 @@ from omegaconf import DictConfig
 
 from detector.commands import runs
 from detector.commands.config import compose, literal, typed
-from detector.commands.saved_config import chosen_values, with_earlier_choices, write_config
+from detector.commands.processes import Devices, Processes
+from detector.commands.processes.copies import bring_to_first_machine, readable_everywhere
+from detector.commands.saved_config import chosen_values, write_config
 from detector.console import console, say
 from detector.datasets.reading import read_dataset
 from detector.datasets.records import Dataset
@@ -55,7 +58,7 @@ def train(*arguments: str) -> TrainedDetector:
     """
     from detector.inference.trained import TrainedDetector
 
-    return TrainedDetector.of_run(run(_config(arguments), from_python=True))
+    return TrainedDetector.of_run(run(arguments, from_python=True))
 
 
 def run_arguments(arguments: Sequence[str]) -> None:
@@ -65,29 +68,47 @@ def run_arguments(arguments: Sequence[str]) -> None:
 
         sweep([argument for argument in arguments if argument not in MULTIRUN])
     else:
-        run(_config(arguments))
+        run(arguments)
 
 
-def run(cfg: DictConfig, from_python: bool = False) -> Path:
-    """Read the data, train, and return the run's folder. With several devices, every rank runs this function."""
-    earlier = runs.unfinished_run(cfg)
-    dataset = _read_data(cfg, earlier)
+def run(arguments: Sequence[str], from_python: bool = False) -> Path:
+    """Read the data, train, and return the run's folder. With several devices, every rank runs this function.
 
-    # Lightning takes seconds to import, which a mistake in the data should not have to wait for.
-    from detector.commands.assembly.trainer import placement, quiet_lightning
+    The first rank takes all decisions, and it alone writes. So the others need not see its folder.
+    """
+    own = compose("train", arguments)
+    with typed(Devices, own.trainer, "trainer").processes() as processes:
+        cfg = _config(own, arguments, processes)
+        folder = processes.run_on_first(lambda: runs.unfinished_run(cfg))
+        with readable_everywhere(processes, folder) as earlier:
+            dataset = _read_data(cfg, earlier)
+            last = earlier / LAST if earlier and (earlier / LAST).exists() else None
 
-    with quiet_lightning():
-        placed = placement(cfg)
-        if from_python and placed.world_size > 1:  # Lightning would run the caller's whole script again for each rank
-            write_config(cfg, out := runs.claim_folder(cfg), chosen_values(earlier))
-            if runs.run_apart(out)[0]:
-                raise UserError(f"Training in {out} did not finish; its output says why.")
-            return out
-        return _fit(cfg, dataset, placed, earlier / LAST if earlier and (earlier / LAST).exists() else None)
+            # Lightning takes seconds to import, which a mistake in the data should not have to wait for.
+            from detector.commands.assembly.scaling import scaled_to_devices
+            from detector.commands.assembly.trainer import placement, quiet_lightning
+
+            with quiet_lightning():
+                settled = scaled_to_devices(cfg, dataset, last.parent if last else None, processes)
+                placed = placement(settled)
+                if from_python and placed.world_size > processes.count:
+                    return _train_apart(cfg, earlier)  # Lightning would run the caller's script again for each rank
+                processes.start(placed.num_devices)
+                processes.require_same_images(dataset.splits["train"], dataset.splits["val"])
+                return _fit(cfg, settled, dataset, placed, last, processes)
 
 
-def _fit(asked: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None) -> Path:
-    """Build the parts of a Lightning run from the config, and fit. `last` is the checkpoint to resume from, if any."""
+def _fit(
+    asked: DictConfig, cfg: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None, processes: Processes
+) -> Path:
+    """Build the parts of a Lightning run, and fit.
+
+    Args:
+        asked: The config as the user gave it.
+        cfg: The same, with the devices and with what rules chose when a resumed run began.
+        placed: A bare trainer on those devices.
+        last: The checkpoint to resume from, if any.
+    """
     from detector.commands.assembly import parts
     from detector.commands.assembly.length import Length
     from detector.commands.assembly.loggers import open_loggers
@@ -96,14 +117,14 @@ def _fit(asked: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None
     from detector.commands.assembly.trainer import explained_failures, make_trainer
     from detector.training.callbacks import BestModel, History
 
-    cfg = with_earlier_choices(asked, last.parent) if last else asked.copy()
     data = parts.make_datamodule(cfg, dataset)
     module = parts.make_module(cfg, data, last)
     length = Length.of(cfg, data, placed.world_size, parts.is_pretrained(cfg))
     data.batch_size = length.batch_size
     module.compiles = parts.should_compile(cfg, module, length, placed)
 
-    with runs.working_in(asked, placed.is_global_zero) as out:
+    with ExitStack() as stack:
+        out = processes.run_on_first(lambda: stack.enter_context(runs.working_in(asked)))
         cfg.out = literal(str(out))
         if placed.is_global_zero:
             record_splits(out, dataset.splits["train"], dataset.splits["val"])
@@ -119,12 +140,23 @@ def _fit(asked: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None
             assert best.validation is not None
             _report(out, best.validation, history.rows)
             _suggest_commands(cfg, out, dataset)
+    return processes.run_on_first(lambda: out)  # the other ranks wait here until the run's files are whole
+
+
+def _config(own: DictConfig, arguments: Sequence[str], processes: Processes) -> DictConfig:
+    """Return the run's config, which is that of the first rank. `own` is what this rank's arguments compose to."""
+    folder = runs.folder_to_resume(own) if own.resume else runs.wanted_folder(runs.with_absolute_paths(own))
+    bring_to_first_machine(processes, folder)
+    cfg = processes.run_on_first(lambda: runs.with_absolute_paths(runs.resumed(own, arguments) if own.resume else own))
+    return runs.with_own_paths(cfg, own) if processes.layout.node > 0 else cfg
+
+
+def _train_apart(cfg: DictConfig, earlier: Path | None) -> Path:
+    write_config(cfg, out := runs.claim_folder(cfg), chosen_values(earlier))
+    status, _ = runs.run_apart(out)
+    if status:
+        raise UserError(f"Training in {out} did not finish; its output says why.")
     return out
-
-
-def _config(arguments: Sequence[str]) -> DictConfig:
-    cfg = compose("train", arguments)
-    return runs.with_absolute_paths(runs.resumed(cfg, arguments) if cfg.resume else cfg)
 
 
 def _read_data(cfg: DictConfig, earlier: Path | None) -> Dataset:

@@ -18,7 +18,7 @@ from detector.data.framing import seen_sizes
 from detector.data.sampler import PlanSampler, SizeSchedule
 from detector.datasets.records import Records
 from detector.errors import UserError
-from detector.hardware import cores, shared_memory
+from detector.hardware import cores_per_rank, shared_memory
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 Scale = Annotated[float, Meta(gt=0, le=4)]
@@ -57,7 +57,7 @@ class LoaderConfig:
         """Return the number of workers for one of this machine's `local_ranks`, whose batches have `batch_bytes`."""
         if self.workers is not None:
             return self.workers
-        own_cores = cores() // local_ranks
+        own_cores = cores_per_rank(local_ranks)
         wanted = own_cores // CORES_PER_CPU_WORKER if device_type == "cpu" else min(max(own_cores - 1, 1), MAX_WORKERS)
         # Each worker keeps two batches ready in shared memory, and two more are on their way. Without room, it dies.
         batches_that_fit = shared_memory() // local_ranks // batch_bytes

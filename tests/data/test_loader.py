@@ -11,6 +11,6 @@ def test_the_workers_batches_fit_into_shared_memory(megabytes, workers):
     config = LoaderConfig(**preset("data", "loading"))
     with (
         patch("detector.data.loader.shared_memory", return_value=megabytes * 10**6),
-        patch("detector.data.loader.cores", return_value=64),
+        patch("detector.hardware.cores", return_value=64),
     ):
         assert config.workers_for("cuda", local_ranks=1, batch_bytes=8 * 416 * 416 * 3) == workers

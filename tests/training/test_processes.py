@@ -2,22 +2,26 @@
 
 import csv
 import json
+import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+import zipapp
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 import pytest
 import torch
+from lightning.pytorch import Callback
 
 from detector import DetectionDataModule, DetectorModule, train
 from detector.commands.main import main
 from detector.model.checkpoint import read_checkpoint
-from tests.training.helpers import plain_trainer
+from tests.training.helpers import assert_identical, plain_trainer, weights
 
 DETECTOR = (sys.executable, "-m", "detector")
 PATIENCE = 400  # seconds; only a hang takes this long
@@ -34,7 +38,12 @@ def test_two_ranks_give_the_weights_and_the_loss_of_one_through_the_thaw(quick, 
     frozen = "+callbacks.frozen={_target_:tests.training.helpers.FrozenBatchNorm}"
     recipe = [*quick, frozen, "batch_size=7", "optim.thaw_steps=5", "optim.lr=1e-3", "trainer.max_steps=20"]
     main(["train", *recipe, f"out={tmp_path / 'one'}"])
-    output = run(*DETECTOR, "train", *recipe, "trainer.devices=2", "data.micro_batches=2", f"out={tmp_path / 'two'}")
+    # Windows' detector.exe is a zip file like this one, and Lightning cannot start that again for the second rank.
+    (tmp_path / "empty").mkdir()
+    zipapp.create_archive(tmp_path / "empty", exe := tmp_path / "detector.exe", main="detector.commands.main:main")
+    output = run(
+        sys.executable, exe, "train", *recipe, "trainer.devices=2", "data.micro_batches=2", f"out={tmp_path / 'two'}"
+    )
     one, two = (read_checkpoint(tmp_path / name / "last.ckpt") for name in ("one", "two"))
     torch.testing.assert_close(two["state_dict"], one["state_dict"], rtol=0, atol=2e-4)
     adam_steps = [[state.get("step") for state in side["optimizer_states"][0]["state"].values()] for side in (one, two)]
@@ -128,18 +137,84 @@ def test_an_error_in_a_loader_worker_does_not_hang(quick, tmp_path):
     assert subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False).returncode == 1
 
 
-def test_two_torchrun_nodes_finish_a_run(quick, tmp_path):
+class StopOnce(Callback):
+    """Sends Ctrl-C to the last rank after the fifth step."""
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 5 and trainer.global_rank == trainer.world_size - 1:
+            signal.raise_signal(signal.SIGINT)
+
+
+class FailWhileTheOtherWaits(Callback):
+    """The first rank hears nothing of the second's end, as it would not inside an NCCL collective."""
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_rank == 1:
+            raise OSError("The disk is gone.")
+        time.sleep(2 * PATIENCE)
+
+
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = (
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        return probe.getsockname()[1]
+
+
+def side_by_side(commands, folders, environments=({}, {})):
+    """Run two commands at once. Return their statuses, and all that they printed."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    importable = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    started = [
+        subprocess.Popen(command, cwd=folder, env=importable | environment, **options)
+        for command, folder, environment in zip(commands, folders, environments, strict=True)
+    ]
+    try:
+        output = "".join(process.communicate(timeout=PATIENCE)[0] for process in started)
+    finally:
+        for process in started:
+            process.terminate()
+    return [process.returncode for process in started], output
+
+
+def on_two_machines(folders, *arguments):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    torchrun.append(f"--master-port={free_port()}")
+    return side_by_side(
+        [(*torchrun, f"--node-rank={n}", "-m", "detector", "train", *arguments) for n in (0, 1)], folders
     )
-    job = ("-m", "detector", "train", *quick, "epochs=2")
-    nodes = [subprocess.Popen((*torchrun, f"--node-rank={n}", *job), cwd=tmp_path) for n in range(2)]
-    assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
-    assert [file.parent.name for file in tmp_path.glob("runs/*/metrics.json")] == ["train-1"]
+
+
+def as_two_srun_tasks(folders, *arguments):
+    job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_LOCALID": "0", "MASTER_ADDR": "127.0.0.1"}
+    job["MASTER_PORT"] = str(free_port())
+    tasks = [job | {"SLURM_PROCID": str(n), "SLURM_NODEID": str(n)} for n in (0, 1)]
+    return side_by_side([(*DETECTOR, "train", *arguments)] * 2, folders, tasks)
+
+
+def test_two_machines_that_share_no_folder_resume_in_either_order(quick, tmp_path):
+    (first := tmp_path / "first").mkdir()
+    (second := tmp_path / "second").mkdir()
+    stop = "+callbacks.stop={_target_:tests.training.test_processes.StopOnce}"
+    statuses, output = on_two_machines((first, second), *quick, "epochs=2", stop, "out=run")
+    assert all(statuses), output
+    assert "Stopped and saved after step 5" in output
+    assert not any(second.iterdir())
+
+    shutil.copytree(first, stopped := tmp_path / "stopped")
+    statuses, output = on_two_machines((first, second), "resume=run")
+    assert statuses == [0, 0], output
+    assert "Carrying on after step 5" in output
+    assert not any(second.iterdir())
+
+    # The same command again, and now the machine that has the run comes second.
+    statuses, output = as_two_srun_tasks((second, stopped), *quick, "epochs=2", stop, "out=run")
+    assert statuses == [0, 0], output
+    assert "Carrying on after step 5" in output
+    assert_identical(weights(second / "run/last.ckpt"), weights(first / "run/last.ckpt"))
+
+
+def test_an_error_on_one_rank_ends_another_that_notices_nothing(quick, tmp_path):
+    fail = "+callbacks.fail={_target_:tests.training.test_processes.FailWhileTheOtherWaits}"
+    statuses, output = as_two_srun_tasks((tmp_path, tmp_path), *quick, fail, "data.workers=1")
+    assert statuses == [1, 1]
+    errors = [line for line in output.splitlines() if "Error" in line or "Traceback" in line]
+    assert errors == [f"Error: Rank 1, on {socket.gethostname()}: The disk is gone."]

@@ -53,18 +53,23 @@ class Length:
     @classmethod
     def of(cls, cfg: DictConfig, data: DetectionDataModule, world_size: int, pretrained: bool) -> "Length":
         """Read the length from the config, and choose by rule what that leaves open."""
+        return cls.for_samples(cfg, data.count_samples(), len(data.dataset.splits["val"]), world_size, pretrained)
+
+    @classmethod
+    def for_samples(cls, cfg: DictConfig, samples: int, val_images: int, world_size: int, pretrained: bool) -> "Length":
+        """Do as `of` does, from the numbers of training samples and of validation images."""
         run, loop = typed(rules.RunConfig, cfg), typed(LoopConfig, cfg.trainer, "trainer")
-        samples, is_timed = data.count_samples(), bool(run.minutes or loop.max_time)
+        is_timed = bool(run.minutes or loop.max_time)
         batch_size = run.batch_size or rules.batch_size_by_rule(samples, world_size, is_timed)
         batches = math.ceil(samples / batch_size)
         if (limit := loop.limit_train_batches) is not None:
             batches = min(batches, limit) if isinstance(limit, int) else max(int(batches * limit), 1)
 
         epochs, max_steps = _limit(loop.max_epochs or run.epochs), _limit(loop.max_steps)
-        if not (loop.max_epochs or run.epochs or is_timed or loop.fast_dev_run) and max_steps == math.inf:
+        if is_length_left_open(run, loop):
             epochs = rules.epochs_by_rule(samples, pretrained)
         steps = min(epochs * math.ceil(batches / loop.accumulate_grad_batches), max_steps)
-        return cls(loop, batch_size, batches, epochs, steps, len(data.dataset.splits["val"]))
+        return cls(loop, batch_size, batches, epochs, steps, val_images)
 
     @property
     def total_images(self) -> float:
@@ -87,6 +92,12 @@ class Length:
             return arguments | {"val_check_interval": interval, "check_val_every_n_epoch": None}
         spans_epochs = self.loop.check_val_every_n_epoch is None and not isinstance(self.loop.val_check_interval, float)
         return arguments | {"check_val_every_n_epoch": None if spans_epochs else epochs_between_validations}
+
+
+def is_length_left_open(run: rules.RunConfig, loop: LoopConfig) -> bool:
+    """Return whether no key limits the run, so that a rule chooses its epochs."""
+    limits = loop.max_epochs, run.epochs, run.minutes, loop.max_time, loop.fast_dev_run
+    return not any(limits) and _limit(loop.max_steps) == math.inf
 
 
 def _limit(value: float | None) -> float:

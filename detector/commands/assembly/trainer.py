@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO, TorchCheckpointIO
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from omegaconf import DictConfig
 
@@ -24,16 +23,20 @@ from detector.commands.assembly.length import LoopConfig
 from detector.commands.config import instantiated, plain, typed
 from detector.commands.config.composing import first_line
 from detector.console import say
-from detector.errors import DivergedError, UserError, nearest
+from detector.errors import Stopped, UserError, nearest
 from detector.hardware import PRECISIONS, autocast_dtype, best_device, fast_dtype
 from detector.model.checkpoint import read_checkpoint, write_checkpoint
-from detector.training.callbacks import Stopped
 from detector.training.datamodule import DetectionDataModule
 
 NOT_FOR_LIGHTNING = ("callbacks", "sync_batchnorm")  # `make_callbacks` and the module take these
 NO_MEMORY = "out of memory|allocate memory|not enough memory"  # most allocators raise a plain RuntimeError
 LOST_RANK = "Connection (closed|reset) by peer|Broken pipe"
 BAD_SETTING = "Early stopping conditioned on metric|`val_check_interval`"
+LOG_LEVELS = {
+    "lightning.pytorch": logging.WARNING,
+    "lightning.fabric": logging.WARNING,
+    "lightning.fabric.strategies.launchers": logging.INFO,  # it says why it ends a job in which a rank was killed
+}
 # Lightning's advice about choices that the recipe makes on purpose.
 EXPECTED_WARNINGS = (
     "The '.*' does not have many workers",
@@ -97,7 +100,7 @@ def make_trainer(
 
 
 def _options(cfg: DictConfig) -> dict[str, Any]:
-    """Return the `trainer.*` keys as Lightning's arguments, with "auto" settled for the hardware and the cluster."""
+    """Return the `trainer.*` keys as Lightning's arguments, with "auto" settled for the hardware."""
     options = {
         key: _built(value, f"trainer.{key}")
         for key, value in plain(cfg.trainer).items()
@@ -111,15 +114,9 @@ def _options(cfg: DictConfig) -> dict[str, Any]:
     if options.get("precision", "auto") == "auto":
         dtype = fast_dtype(torch.device(best if options["accelerator"] == best else "cpu"))
         options["precision"] = next(name for name in PRECISIONS if autocast_dtype(name) == dtype)
-    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun knows the shape of the job, so the user need not repeat it
-        local_ranks = int(os.environ["LOCAL_WORLD_SIZE"])
-        options["num_nodes"] = int(os.environ["WORLD_SIZE"]) // local_ranks
-        if options.get("devices", "auto") == "auto":
-            options["devices"] = local_ranks
-    elif SLURMEnvironment.detect():
-        # With one task, Lightning starts the ranks. Requeueing is left to `StopOnSignal`, which saves last.ckpt first.
-        is_one_task = os.environ["SLURM_NTASKS"] == "1"
-        options["plugins"].append(LightningEnvironment() if is_one_task else SLURMEnvironment(auto_requeue=False))
+    # `Processes` has started the ranks, and has described them in the variables that this environment reads. SLURM's
+    # own would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
+    options["plugins"].append(LightningEnvironment())
     return options
 
 
@@ -133,8 +130,6 @@ def _built(value: Any, key: str) -> Any:
 def _trainer(arguments: dict[str, Any]) -> Trainer:
     try:
         trainer = Trainer(**arguments)
-        if isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment:
-            trainer.strategy.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except Exception as error:  # Lightning has no one class for a bad argument
         raise UserError(f"The trainer.* keys do not work here: {first_line(error)}.") from error
     return trainer
@@ -143,12 +138,12 @@ def _trainer(arguments: dict[str, Any]) -> Trainer:
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hide Lightning's start-up banner and tips, and those of its warnings that a user could do nothing about."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    loggers = {logger: logger.level for logger in map(logging.getLogger, LOG_LEVELS)}
     with warnings.catch_warnings():
         for message in EXPECTED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         for logger in loggers:
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(LOG_LEVELS[logger.name])
         try:
             yield
         finally:
@@ -158,16 +153,12 @@ def quiet_lightning() -> Iterator[None]:
 
 @contextmanager
 def explained_failures(trainer: Trainer, data: DetectionDataModule, resume_command: str) -> Iterator[None]:
-    """Around `fit`: turn the ways in which a run can end early into a message, which only one rank prints."""
+    """Around `fit`: turn the ways in which a run can end early into a message."""
     try:
         yield
     except Stopped:
         say(f"Stopped and saved after step {trainer.global_step}. Carry on with:\n  {resume_command}")
         raise
-    except DivergedError:
-        if trainer.is_global_zero:
-            raise
-        raise SystemExit(0) from None  # Lightning would answer a failed rank by killing the first before it can speak
     except MisconfigurationException as error:
         raise UserError(f"The trainer.* or callbacks.* keys do not work here: {first_line(error)}.") from error
     except (RuntimeError, MemoryError, ValueError) as error:
@@ -177,7 +168,7 @@ def explained_failures(trainer: Trainer, data: DetectionDataModule, resume_comma
                 f"  {resume_command} data.micro_batches={2 * data.micro_batches}"
             ) from error
         if re.search(LOST_RANK, str(error)):
-            raise UserError(f"Rank {trainer.global_rank} has lost the connection to another rank.") from error
+            raise UserError("Another rank has died, or its machine cannot be reached.") from error
         if re.search(BAD_SETTING, str(error)):
             raise UserError(f"{first_line(error)}.") from error
         raise

@@ -3,7 +3,7 @@
 from detector.training.callbacks.best_model import BestModel
 from detector.training.callbacks.ema import EMA
 from detector.training.callbacks.history import History
-from detector.training.callbacks.last_checkpoint import LastCheckpoint, StopOnSignal, Stopped
+from detector.training.callbacks.last_checkpoint import LastCheckpoint, StopOnSignal
 from detector.training.callbacks.time_budget import TimeBudget
 
-__all__ = ["EMA", "BestModel", "History", "LastCheckpoint", "StopOnSignal", "Stopped", "TimeBudget"]
+__all__ = ["EMA", "BestModel", "History", "LastCheckpoint", "StopOnSignal", "TimeBudget"]

@@ -4,9 +4,7 @@ Both callbacks act just before a step. By then the previous step has been valida
 accumulated gradients are waiting.
 """
 
-import os
 import signal
-import subprocess
 import threading
 from pathlib import Path
 from time import monotonic
@@ -15,8 +13,9 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
+from detector.cluster import requeue
 from detector.data.loader import STOP_SIGNALS
-from detector.errors import UserError
+from detector.errors import Stopped
 from detector.files import LAST
 
 SAVING_FRACTION = 0.01  # of the time; an epoch's end is passed over if saving there would cost more
@@ -43,10 +42,6 @@ class LastCheckpoint(Callback):
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
-
-
-class Stopped(SystemExit):
-    """Ends a process that has saved its run after a signal. Its status is 128 plus the signal's number."""
 
 
 class StopOnSignal(Callback):
@@ -79,14 +74,6 @@ class StopOnSignal(Callback):
         if not number:
             return
         trainer.save_checkpoint(self.path, weights_only=False)
-        if number == REQUEUE and trainer.is_global_zero and "SLURM_JOB_ID" in os.environ:
-            _requeue()
+        if number == REQUEUE and trainer.is_global_zero:
+            requeue()
         raise Stopped(128 + number)
-
-
-def _requeue() -> None:
-    job = os.environ["SLURM_JOB_ID"]
-    if "SLURM_ARRAY_JOB_ID" in os.environ:  # one task of an array has the array's own id, which would requeue them all
-        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    if subprocess.run(["scontrol", "requeue", job], check=False).returncode:
-        raise UserError(f"SLURM refused to requeue job {job}. Submit it with --requeue.")

@@ -1,0 +1,66 @@
+"""Chooses the number of GPUs together with the batch size and the learning rate. rules.py has the rules themselves."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from detector.cluster import Layout
+from detector.commands.assembly import rules
+from detector.commands.assembly.length import Length, is_length_left_open
+from detector.commands.assembly.parts import is_pretrained
+from detector.commands.config import typed
+from detector.commands.processes import Devices, Processes
+from detector.commands.saved_config import LEFT_TO_A_RULE, chosen_values, with_earlier_choices
+from detector.console import say
+from detector.data.samples import Samples
+from detector.datasets.records import Dataset
+from detector.inference.loading import Loading
+from detector.model.architectures import ModelConfig
+from detector.settings import checked
+from detector.training.schedules import optim_by_rule
+
+
+def scaled_to_devices(asked: DictConfig, dataset: Dataset, resumed: Path | None, processes: Processes) -> DictConfig:
+    """Return `asked` with its devices, and with a recipe that suits them. Values that the user gave stay.
+
+    Args:
+        resumed: The folder of the run that is being resumed, if any. It keeps what was chosen when it began.
+    """
+    cfg = with_earlier_choices(asked, resumed) if resumed else asked.copy()
+    devices_before = chosen_values(resumed).get("trainer.devices")
+    for key, value in processes.run_on_first(lambda: _choices(cfg, dataset, processes.layout, devices_before)).items():
+        if OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
+            OmegaConf.update(cfg, key, value, force_add=True)
+    cfg.trainer.num_nodes = processes.layout.nodes
+    return cfg
+
+
+def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: int | None) -> dict[str, Any]:
+    wanted, run = typed(Devices, cfg.trainer, "trainer"), typed(rules.RunConfig, cfg)
+    fixed = wanted.indices(layout)
+    if wanted.device_type != "cuda":
+        return {"trainer.devices": len(fixed) if fixed else 1}
+
+    tile = checked(Loading, {"weights": "", "tile": cfg.tile}).tile
+    samples, pretrained = len(Samples(dataset.splits["train"], long_side=1, tile=tile)), is_pretrained(cfg)
+    on_one_gpu = Length.for_samples(cfg, samples, len(dataset.splits["val"]), 1, pretrained)
+    if fixed:
+        gpus = len(fixed)
+    elif devices_before:
+        gpus = min(devices_before, wanted.available)
+    else:
+        minutes = run.minutes or math.inf
+        gpus = rules.gpus_by_rule(wanted.available, samples, run.batch_size, on_one_gpu.total_images, minutes)
+    if not fixed and gpus < wanted.available:
+        say(f"Using {gpus} of the {wanted.available} GPUs, which suits this run. trainer.devices= overrides that.")
+
+    choices: dict[str, Any] = {"trainer.devices": gpus}
+    if run.batch_size is None and (world_size := layout.nodes * gpus) > 1:
+        batch_size = choices["batch_size"] = rules.batch_size_by_rule(samples, world_size, False, on_gpus=True)
+        optim = optim_by_rule(typed(ModelConfig, cfg.model, "model").width, pretrained, fine_tuning=bool(cfg.weights))
+        choices |= {f"optim.{key}": value for key, value in rules.optim_for_batch(optim, batch_size).items()}
+        if is_length_left_open(run, on_one_gpu.loop):
+            choices["epochs"] = rules.epochs_for_batch(int(on_one_gpu.epochs), samples, batch_size)
+    return choices
