@@ -23,7 +23,7 @@ tile: null # cut pictures into squares of this many pixels before any resizing
 weights: null # a checkpoint or Darknet .weights to fine-tune, in place of model.*
 cfg: null # Darknet's .cfg, if it does not lie beside the weights
 names: null # Darknet's .names, likewise
-freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if they are pretrained
+freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if pretrained, and 5 for a ViT
 seed: 0
 compile: null # torch.compile. null: for long runs of a Darknet network on a GPU
 cuda_graphs: true # on an NVIDIA GPU, replay each step as a CUDA graph

@@ -10,7 +10,8 @@ data.root        a VOC, COCO or YOLO data set, as it lies on disk
 minutes, epochs  how long to train; by default, what suits the size of the data
 out              the run's folder; by default a new one under runs/
 size             the long side of the input (416), or [height,width]
-model            resnet18, resnet34, resnet50, convnext_tiny, mobilenetv2, mobilenetv3, yolov3, yolov3_spp, yolov3_tiny
+model            resnet18, resnet34, resnet50, convnext_tiny, mobilenetv2, mobilenetv3, dinov2_small, dinov2_base,
+                 yolov3, yolov3_spp, yolov3_tiny
 weights          a checkpoint or Darknet .weights to fine-tune
 batch_size       the total over all devices
 optim.lr         the learning rate

@@ -12,6 +12,7 @@ from detector.errors import UserError
 from detector.model.layers import Activation, Conv, Layer, MaxPool, Route, Shortcut, Upsample, Yolo
 from detector.model.spec import BOX_VALUES, ModelSpec, Size, checked_size, height_and_width
 from detector.model.timm_backbones import DARKNET53_WEIGHTS, describe_backbone, normalisation
+from detector.model.transformers import is_transformer
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
 
@@ -77,7 +78,8 @@ def describe(config: ModelConfig, classes: Sequence[str], size: Size, anchors: S
         builder.neck(builder.darknet53("leaky_0.01" if config.hub_weights else "leaky"), scales, config)
     else:
         timm_name = config.backbone.partition(".")[0]
-        builder.neck([builder.add(feature) for feature in describe_backbone(config.backbone)], scales, config)
+        features = [builder.add(feature) for feature in describe_backbone(config.backbone)]
+        builder.neck(builder.pyramid(features, config.width) if is_transformer(timm_name) else features, scales, config)
     spec = ModelSpec(tuple(classes), tuple(builder.layers), size, timm_name, voting=config.voting)
     if timm_name or config.hub_weights:
         mean, std = normalisation(config.hub_weights or config.backbone)
@@ -108,6 +110,18 @@ class LayerList:
                 last = self.add(squeeze, expand, Shortcut(last))
             stages.append(last)
         return stages[-3:]
+
+    def pyramid(self, features: Sequence[int], width: int) -> list[int]:
+        """Append the layers that make maps at strides 8, 16 and 32 from a ViT's features, and return their indices.
+
+        A token covers 16 pixels, so a thin convolutional branch adds the finer detail to the map at stride 8.
+        """
+        image, *blocks = features
+        detail = self.add(Route((image,)), *(Conv(filters, 3, stride=2) for filters in (16, 32, 64)))
+        early = self.add(Route(tuple(blocks[:2])), Conv(width, 1), Upsample())
+        fine = self.add(Route((early, detail)))
+        middle = self.add(Route(tuple(blocks)), Conv(2 * width, 1))
+        return [fine, middle, self.add(Conv(2 * width, 3, stride=2))]
 
     def neck(self, features: Sequence[int], scales: Sequence[Scale], config: ModelConfig) -> None:
         """Append the neck and the heads. Each scale, from the coarsest on, is upsampled and joined to the next."""

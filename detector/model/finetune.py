@@ -13,6 +13,7 @@ from detector.model.layers import IMAGE, Conv, Feature, Layer, Shortcut, Upsampl
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
 from detector.model.timm_backbones import gets_gradient
+from detector.model.transformers import TransformerBackbone
 
 ALL_STAGES = 5
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
@@ -68,8 +69,11 @@ def freeze(network: Network, stages: int) -> None:
 
     Args:
         network: is changed in place.
-        stages: 0 freezes no stage, and 5 freezes the whole backbone.
+        stages: 0 freezes no stage, and 5 freezes the whole backbone. A ViT's stage is a fifth of its blocks.
     """
+    if isinstance(network.backbone, TransformerBackbone):
+        network.backbone.freeze(stages / ALL_STAGES)
+        return
     if network.spec.backbone:
         _freeze_timm(network.backbone, network.spec.backbone, network.spec.features, stages)
         return

@@ -22,7 +22,7 @@ class _Layer(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
 class Feature(_Layer, frozen=True):
     """One of a timm backbone's feature maps. These layers come first in the list."""
 
-    index: int  # as timm's `out_indices` counts
+    index: int  # as timm's `out_indices` counts; for a ViT, the number of a block, or -1 for the image
     channels: int
     stride: int
 

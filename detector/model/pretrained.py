@@ -33,7 +33,7 @@ def start_backbone(network: Network, config: ModelConfig) -> str:
     else:
         # A backbone that ends at stride 32 has no use for the weights of any later stage.
         network.backbone.load_state_dict({key: state[key] for key in network.backbone.state_dict()})
-    return f"The backbone starts from the ImageNet weights {name}."
+    return f"The backbone starts from the pretrained weights {name}."
 
 
 def _load_darknet53(network: Network, state: dict[str, Tensor]) -> None:

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from detector.errors import UserError, nearest
 from detector.model.layers import Feature
 from detector.model.spec import GRID, Colour
+from detector.model.transformers import OPTIONS, TransformerBackbone, is_transformer, transformer_features
 
 DARKNET53_WEIGHTS = "darknet53.c2ns_in1k"
 STRIDES = (8, 16, 32)
 TRIAL_SHAPES = ((2 * GRID, 3 * GRID), (5 * GRID, 4 * GRID))  # heights and widths, with odd and even numbers of cells
-ADVICE = "Choose a convolutional backbone, such as resnet50 or convnext_tiny."
+ADVICE = "Choose a convolutional backbone, such as resnet50 or convnext_tiny, or a plain ViT."
 
 
 def create_backbone(name: str, features: Sequence[Feature]) -> nn.Module:
@@ -23,6 +24,8 @@ def create_backbone(name: str, features: Sequence[Feature]) -> nn.Module:
 
     It downloads nothing. Under `torch.device("meta")`, the module is whole once its state dict has been assigned.
     """
+    if is_transformer(name):
+        return TransformerBackbone(_create(name, **OPTIONS), features)
     options = {"features_only": True, "out_indices": tuple(feature.index for feature in features)}
     if torch.get_default_device().type != "meta":
         return _create(name, **options)
@@ -37,7 +40,7 @@ def create_backbone(name: str, features: Sequence[Feature]) -> nn.Module:
 
 
 def describe_backbone(name: str) -> list[Feature]:
-    """Return the backbone's last feature map at each of the strides 8, 16 and 32.
+    """Return the backbone's last feature map at each of the strides 8, 16 and 32, or a ViT's features.
 
     Raises:
         UserError: if the backbone has no such maps, or cannot make them for images of any shape.
@@ -73,23 +76,25 @@ def imagenet_weights(name: str, features_only: bool) -> dict[str, Tensor]:
     for library in ("timm", "huggingface_hub"):  # they report the dropped classifier, and suggest a login
         logging.getLogger(library).setLevel(logging.ERROR)
     try:
+        if is_transformer(name):
+            vit = _create(name, pretrained=True, **OPTIONS)
+            return TransformerBackbone(vit, transformer_features(vit)).state_dict()
         return _create(name, pretrained=True, features_only=features_only).state_dict()
     except UserError as error:
         cause = error.__cause__ or error
         raise UserError(
-            f"The ImageNet weights {name} could not be downloaded ({type(cause).__name__}). "
+            f"The pretrained weights {name} could not be downloaded ({type(cause).__name__}). "
             "Check the connection, or start from random weights with model.pretrained=false."
         ) from error
 
 
 @cache
 def _usable_features(name: str) -> tuple[Feature, ...]:
-    stages = _feature_info(name)
-    # A stage's index is what `out_indices` takes. It need not be its place in this list: DLA leaves out its first.
-    by_stride = {stage["reduction"]: Feature(stage["index"], stage["num_chs"], stage["reduction"]) for stage in stages}
-    if not all(stride in by_stride for stride in STRIDES):
-        raise UserError(f"model.backbone={name} has no feature maps at strides 8, 16 and 32. {ADVICE}")
-    features = tuple(by_stride[stride] for stride in STRIDES)
+    if is_transformer(name):
+        with torch.device("meta"):
+            features = tuple(transformer_features(_create(name, **OPTIONS)))
+    else:
+        features = _pyramid_features(name)
 
     backbone = _trial_backbone(name.partition(".")[0], features).eval()
     for height, width in TRIAL_SHAPES:
@@ -104,6 +109,15 @@ def _usable_features(name: str) -> tuple[Feature, ...]:
                 f"of the picture's size. {ADVICE}"
             )
     return features
+
+
+def _pyramid_features(name: str) -> tuple[Feature, ...]:
+    stages = _feature_info(name)
+    # A stage's index is what `out_indices` takes. It need not be its place in this list: DLA leaves out its first.
+    by_stride = {stage["reduction"]: Feature(stage["index"], stage["num_chs"], stage["reduction"]) for stage in stages}
+    if not all(stride in by_stride for stride in STRIDES):
+        raise UserError(f"model.backbone={name} has no feature maps at strides 8, 16 and 32. {ADVICE}")
+    return tuple(by_stride[stride] for stride in STRIDES)
 
 
 def _feature_info(name: str) -> list[dict[str, Any]]:

@@ -35,7 +35,7 @@ def test_the_changes_are_listed():
         ("mobilenetv3_large_100", 4, "backbone.blocks.5."),
         ("mobilenetv3_large_100", 5, "blocks.3."),
         ("convnext_atto", 2, "backbone.stages_1."),
-        ("legacy_xception", 2, "backbone.body.block2."),
+        ("cspnext_tiny", 2, "backbone.model.stages.1."),
         ("darknet53", 0, "blocks.0."),
         ("darknet53", 2, "blocks.12."),
         ("darknet53", 4, "blocks.62."),
