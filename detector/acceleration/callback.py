@@ -10,7 +10,10 @@ from torch import nn
 from detector.acceleration.compiling import compiled
 from detector.acceleration.graphs import CudaRecorder, Graphs, Recorder
 from detector.acceleration.recorded_loss import RecordedLoss
+from detector.console import say
 from detector.loss import YoloLoss
+
+MEMORY_FACTOR = 1.6  # an eager step must fit beside the graphs' pool, to be compared with them
 
 
 class Acceleration(Callback):
@@ -22,7 +25,10 @@ class Acceleration(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if module.compiles:
             self._undo.enter_context(compiled(module.network))
-        if module.cuda_graphs and can_be_recorded(module) and (recorder := recorder_for(module.device)):
+        recorder = recorder_for(module.device) if module.cuda_graphs else None
+        if recorder and (reason := why_not_recorded(module)):
+            say(f"Steps run without CUDA graphs, because {reason}.")
+        elif recorder:
             graphs, optimizer = Graphs(recorder), trainer.optimizers[0]
             scaler = getattr(trainer.precision_plugin, "scaler", None)
             module.recorded_loss = RecordedLoss(module.loss_of, module.network, graphs, scaler)
@@ -37,15 +43,20 @@ class Acceleration(Callback):
         self._undo.close()
 
 
-def can_be_recorded(module: Any) -> bool:
-    """Return whether the step is known to depend on tensors alone.
-
-    A user's loss or `forward` may read Python values that change, such as the step's number, which a graph would
-    freeze without a sign. SyncBatchNorm talks to the other ranks.
-    """
+def why_not_recorded(module: Any) -> str | None:
+    """Return the reason why the module's steps must run eagerly, if there is one."""
+    # A user's code may read Python values that change, such as the step's number. A graph would freeze them unnoticed.
     has_own_step = all(getattr(module, name).__module__.startswith("detector.") for name in ("forward", "loss_of"))
-    is_synced = any(isinstance(layer, nn.SyncBatchNorm) for layer in module.network.modules())
-    return type(module.loss) is YoloLoss and has_own_step and not is_synced
+    if type(module.loss) is not YoloLoss or not has_own_step:
+        return "the loss or the forward pass is your own"
+    if any(isinstance(layer, nn.SyncBatchNorm) for layer in module.network.modules()):
+        return "SyncBatchNorm talks to the other ranks; a larger batch_size does without it"
+    if torch.is_anomaly_enabled():
+        return "anomaly detection reads every gradient"
+    data = module.data
+    if data and MEMORY_FACTOR * data.batch_size / data.world_size / data.micro_batches > data.max_images:
+        return "the batch leaves too little memory for them"
+    return None
 
 
 def recorder_for(device: torch.device) -> Recorder | None:

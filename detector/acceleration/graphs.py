@@ -32,7 +32,7 @@ class Recorder(Protocol):
 
 
 class CudaRecorder:
-    """Records on one stream and into one memory pool, so all graphs together need only the largest one's memory."""
+    """Records on one stream and into one memory pool, so that the graphs reuse each other's memory."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.stream, self.pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
@@ -49,10 +49,15 @@ class CudaRecorder:
             main.wait_stream(self.stream)
 
     def record(self, function: Callable[[], None]) -> Callable[[], None]:
-        graph = torch.cuda.CUDAGraph()
-        # With "thread_local", the threads of NCCL and of the loader may go on using CUDA meanwhile.
-        with self.eager(), torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            function()
+        graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[self.stream.device.index]
+        state = generator.clone_state()
+        try:
+            # With "thread_local", the threads of NCCL and of the loader may go on using CUDA meanwhile.
+            with self.eager(), torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+                function()
+        except RuntimeError:
+            generator.graphsafe_set_state(state)  # a failed capture can leave the generator refusing eager use
+            raise
         return graph.replay
 
     def same_random_numbers(self) -> AbstractContextManager[None]:
@@ -91,38 +96,52 @@ class Graphs:
             written: The tensors that `function` changes in place.
             key: Everything else that `function` depends on. A different key gets a different graph.
         """
-        shapes = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
+        shapes = tuple((tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs)
         signature = key, shapes, tuple(tensor.data_ptr() for tensor in written)
-        graph = self._graphs.get(signature)
-        if not self.is_active or (graph is None and len(self._graphs) >= MOST_GRAPHS):
+        if not self.is_active or (signature not in self._graphs and len(self._graphs) >= MOST_GRAPHS):
             function(*inputs)
-            return
+        elif signature in self._graphs and self._graphs[signature].is_checked:
+            self._load(inputs)
+            self._graphs[signature].replay()
+        else:
+            before = _clones(written)
+            try:
+                self._record_or_check(signature, function, inputs, written, before)
+                return
+            except RuntimeError as error:  # this includes running out of memory beside the graphs' pool
+                warn(f"Training goes on without CUDA graphs, which is slower: {str(error).strip().splitlines()[0]}")
+            self.is_active = False
+            self._graphs.clear()  # nothing else refers to them, so their memory is free for the eager call
+            self._buffers.clear()
+            _copy(written, before)
+            function(*inputs)
+
+    def _record_or_check(
+        self,
+        signature: Hashable,
+        function: Callable[..., None],
+        inputs: Sequence[Tensor],
+        written: Sequence[Tensor],
+        before: Sequence[Tensor],
+    ) -> None:
+        """Call `function` eagerly, and keep those results. Beside that, record its graph or compare the graph."""
+        buffers = self._load(inputs)
+        with self.recorder.same_random_numbers(), self.recorder.eager():
+            function(*buffers)
+        expected = _clones(written)
+        _copy([*buffers, *written], [*inputs, *before])  # undo the call, which may also have changed its inputs
+        if graph := self._graphs.get(signature):
+            graph.replay()
+            graph.is_checked = _require_same(written, expected, before)
+        else:
+            self._graphs[signature] = _Graph(self.recorder.record(lambda: function(*buffers)))
+        _copy(written, expected)
+
+    def _load(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Copy `inputs` to their fixed addresses, which all graphs with an input of that place and shape share."""
         buffers = [self._buffer(place, tensor) for place, tensor in enumerate(inputs)]
         _copy(buffers, inputs)
-        if graph and graph.is_checked:
-            graph.replay()
-            return
-
-        before = _clones(written)
-        try:
-            with self.recorder.same_random_numbers(), self.recorder.eager():
-                function(*buffers)
-            expected = _clones(written)
-            _copy([*buffers, *written], [*inputs, *before])  # undo the call, which may also have changed its inputs
-            if graph is None:
-                self._graphs[signature] = _Graph(self.recorder.record(lambda: function(*buffers)))
-            else:
-                graph.replay()
-                graph.is_checked = _require_same(written, expected, before)
-            _copy(written, expected)
-            return
-        except RuntimeError as error:  # this includes running out of memory beside the graphs' pool
-            warn(f"Training goes on without CUDA graphs, which is slower: {str(error).strip().splitlines()[0]}")
-        self.is_active = False
-        self._graphs.clear()
-        self._buffers.clear()
-        _copy(written, before)
-        function(*inputs)
+        return buffers
 
     def _buffer(self, place: int, like: Tensor) -> Tensor:
         key = place, like.shape, like.stride(), like.dtype

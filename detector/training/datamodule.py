@@ -84,6 +84,8 @@ class DetectionDataModule(LightningDataModule):
         self.dataset = root
         self.spec: ModelSpec | None = None  # of the model to load for; `DetectorModule.for_data` and `setup` set it
         self._loader: TrainLoader | None = None
+        self.rank, self.world_size, self.local_ranks, self.device = 0, 1, 1, torch.device("cpu")  # see `setup`
+        self.workers, self.micro_batches = 0, 1
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -108,9 +110,8 @@ class DetectionDataModule(LightningDataModule):
         if trainer:
             module: Any = trainer.lightning_module
             self.spec = module.ema.spec = self.framing.adjusted(module.ema.spec)
-        self.rank, self.world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        self.device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        self.local_ranks = trainer.num_devices if trainer else 1
+            self.rank, self.world_size, self.local_ranks = trainer.global_rank, trainer.world_size, trainer.num_devices
+            self.device = trainer.strategy.root_device
         train = self.split("train")
         assert self.spec is not None
         most_sizes = GPU_SIZES if self.device.type == "cuda" else None
@@ -120,13 +121,12 @@ class DetectionDataModule(LightningDataModule):
             raise UserError(f"batch_size is the total over all devices, so it must be {self.world_size} or more.")
 
         self.workers = self.config.workers_for(self.device.type, self.local_ranks, batch_bytes=3 * shard * pixels)
-        self.micro_batches = self.config.micro_batches or 1
         dtype = autocast_dtype(trainer.precision) if trainer else torch.float32
-        if trainer and stage == "fit" and self.config.micro_batches is None:
-            fit = images_that_fit(module.network, pixels, dtype, self.device, self.local_ranks)
+        if trainer and stage == "fit":
+            self.max_images = images_that_fit(module.network, pixels, dtype, self.device, self.local_ranks)
             # SyncBatchNorm pairs up the ranks' forward passes, so all must make the same number.
-            self.micro_batches = trainer.strategy.broadcast(math.ceil(shard / fit))
-        self.micro_batches = min(self.micro_batches, self.batch_size // self.world_size)
+            needed = trainer.strategy.broadcast(math.ceil(shard / self.max_images))
+            self.micro_batches = min(self.config.micro_batches or needed, self.batch_size // self.world_size)
 
     def train_dataloader(self) -> TrainLoader:
         """Return the loader of `TrainBatch`es. An epoch has as many as it takes to show every image once."""
@@ -141,7 +141,7 @@ class DetectionDataModule(LightningDataModule):
             samples, self.spec, self.assigner, self.augment, self.final_augment, self.seed, self.micro_batches
         )
         module: Any = self.trainer.lightning_module if self.trainer else None
-        progress = module.progress_at_batch if module else lambda batch: None
+        progress = module.progress.at_batch if module else lambda batch: None
         sampler = PlanSampler(
             len(samples), self.batch_size, self.sizes, self.seed, progress, self.rank, self.world_size
         )

@@ -1,6 +1,5 @@
 """The detector as a `LightningModule`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Self
 import msgspec
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.callbacks import StochasticWeightAveraging, Timer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -25,6 +24,7 @@ from detector.model.checkpoint import model_entries
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from detector.model.trainable import backbone_names, training_copy
+from detector.model.transformers import TransformerBackbone
 from detector.settings import checked, preset
 from detector.training.callbacks import EMA, TimeBudget
 from detector.training.datamodule import DetectionDataModule
@@ -77,14 +77,15 @@ class DetectorModule(EvaluationHooks):
         self.compiles, self.cuda_graphs, self.sync_batchnorm = compile, cuda_graphs, sync_batchnorm
 
         self.network = training_copy(network, freeze)
-        self.ema = network.requires_grad_(False).train()  # it never runs itself: `Detector` runs a copy in eval mode
+        # Only copies of it run, in eval mode. Left in train mode itself, it draws no warning from Lightning.
+        self.ema = network.requires_grad_(False).train()
         self.metric = DetectionScores()
         self.progress = Progress()
         self.batches_done = 0  # those that an optimiser step has used, over all epochs
         self.data: Any = None  # the trainer's data module, while the trainer runs
         self.recorded_loss: Any = None  # `loss_of` as a CUDA graph, while `Acceleration` provides one
-        trainable = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
-        self.backbone_names = backbone_names(network) & trainable
+        self._backbone_names = backbone_names(network)
+        self.backbone: dict[str, nn.Parameter] = {}  # during `fit`, its parameters that are held back until the thaw
 
     @classmethod
     def for_data(
@@ -113,8 +114,9 @@ class DetectorModule(EvaluationHooks):
         network = starting_network(data.dataset, config, data.framing, weights, cfg, names)
         data.spec = network.spec
         pretrained = bool(weights or config.pretrained)
-        freeze = frozen_by_rule(pretrained) if freeze is None else freeze
-        optim = optim_by_rule(config.width, pretrained, fine_tuning=bool(weights)) | dict(optim or {})
+        is_vit = isinstance(network.backbone, TransformerBackbone)
+        freeze = frozen_by_rule(pretrained, is_vit) if freeze is None else freeze
+        optim = optim_by_rule(config.width, pretrained, bool(weights), is_vit) | dict(optim or {})
         return cls(network, optim=optim, freeze=freeze, **options)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -126,6 +128,8 @@ class DetectorModule(EvaluationHooks):
     def configure_callbacks(self) -> list[Callback]:
         """Add the callbacks that the recipe needs, unless the trainer has them."""
         present = self.trainer.callbacks  # type: ignore[attr-defined]
+        if any(isinstance(callback, StochasticWeightAveraging) for callback in present):
+            raise UserError("StochasticWeightAveraging would spoil the EMA, which already averages the weights.")
         timers = [callback.time_remaining() for callback in present if isinstance(callback, Timer)]  # from `max_time`
         needed = TimeBudget(minutes=timers[0] / 60 if timers and timers[0] else None), EMA(), Acceleration()
         return [callback for callback in needed if not any(isinstance(other, type(callback)) for other in present)]
@@ -141,12 +145,12 @@ class DetectorModule(EvaluationHooks):
         if trainer.overfit_batches:  # type: ignore[attr-defined]
             raise UserError("overfit_batches is not supported. Train on a few images with data.val_share=0 instead.")
         keep_freed_memory()
+        self.progress = Progress()
         self.to(memory_format=memory_format(self.data.device))
         self.batches_done = trainer.fit_loop.total_batch_idx + 1
         # DDP and compiled code need the same parameters to get a gradient in every step.
         self.skips_frozen_backward = not (self.compiles or isinstance(trainer.strategy, DDPStrategy))
-        for parameter in self._backbone():  # an earlier `fit` may have ended before the thaw
-            parameter.requires_grad_()
+        self._release_backbone()  # in case an earlier `fit` failed before the thaw
         images_at_once = self.data.batch_size / trainer.world_size / self.data.micro_batches
         if syncs_batchnorm(self.sync_batchnorm, images_at_once, trainer):
             from timm.layers import convert_sync_batchnorm  # PyTorch's own drops the activation inside timm's norms
@@ -154,39 +158,36 @@ class DetectorModule(EvaluationHooks):
             self.network = convert_sync_batchnorm(self.network)
 
     def teardown(self, stage: str) -> None:
+        self._release_backbone()
         self.data = None
 
     def configure_optimizers(self) -> Any:
         if any(isinstance(layer, nn.SyncBatchNorm) for layer in self.ema.modules()):
             raise UserError("Give sync_batchnorm=True to DetectorModule. The Trainer's would break timm's backbones.")
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        self._thawing = self._backbone()
+        trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        self.backbone = {name: trained[name] for name in self._backbone_names & trained.keys()}
         hidden = {conv.weight for conv in self.network.modules() if isinstance(conv, nn.Conv2d)}
-        hidden -= {*self._thawing, *(head.weight for head in self.network.heads())}
+        hidden -= {*self.backbone.values(), *(head.weight for head in self.network.heads())}
         for_muon = {weight for weight in hidden if self.optim.muon and weight.shape[1] > 1}  # not the depthwise ones
-        groups = parameter_groups(parameters, {*self._thawing}, for_muon, self.optim.weight_decay)
+        groups = parameter_groups(parameters, {*self.backbone.values()}, for_muon, self.optim.weight_decay)
         optimizer = MuonAdamW(groups, torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32)
-        self.progress = Progress(total_steps=max(self.trainer.estimated_stepping_batches, 1))
+        self.trainer.fit_loop.setup_data()  # this counts the batches of an epoch
+        self.progress.plan(self.trainer, steps_done=0, batches_done=0)
         schedule = Schedule(optimizer, self.optim, self._now)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def progress_at_batch(self, batch: int) -> float | None:
-        """Return the progress, from 0 to 1, at the batch of this number; or None if the run has no known end."""
-        if self.progress.total_steps == self.progress.time_limit == math.inf:
-            return None
-        batches = self.trainer.num_training_batches
-        steps = math.ceil(batches / self.trainer.accumulate_grad_batches)
-        return self.progress.at(batch * steps / batches)
 
     def _now(self) -> tuple[int, float]:
         return self.global_step, self.progress.at(self.global_step)
 
-    def _backbone(self) -> list[nn.Parameter]:
-        return [parameter for name, parameter in self.network.named_parameters() if name in self.backbone_names]
+    def _release_backbone(self) -> None:
+        while self.backbone:
+            self.backbone.popitem()[1].requires_grad_()
 
     # One training step, in the order in which Lightning calls the hooks
 
     def on_train_batch_start(self, batch: TrainBatch, batch_idx: int) -> None:
+        self.progress.plan(self.trainer, self.global_step, self.batches_done)  # accumulation may have been changed
         if batch_idx % self.trainer.accumulate_grad_batches == 0:
             self.trainer.optimizers[0].zero_grad()
         # Dropout is seeded by the batch, so that a resumed run draws what an unbroken one would.
@@ -195,7 +196,7 @@ class DetectorModule(EvaluationHooks):
         # Before its thaw, the backbone needs no backward pass. Where it gets one, its gradients are thrown away.
         self._thawed = self.optim.backbone_lr(*self._now()) > 0
         if self.skips_frozen_backward:
-            for parameter in self._thawing:
+            for parameter in self.backbone.values():
                 parameter.requires_grad_(self._thawed)
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> dict[str, Any]:
@@ -209,7 +210,8 @@ class DetectorModule(EvaluationHooks):
         for micro_batch in batch.micro_batches:
             loss, terms = (self.recorded_loss or self.loss_of)(micro_batch, priors, factor)
             total = total + torch.stack(list(terms.values()))
-            # Lightning runs the last backward pass, in which DDP syncs. Running the others here frees their memory.
+            # Lightning runs the last backward pass. Running the others here frees their memory, and DDP does not
+            # sync in them, because it starts to watch the gradients only once `training_step` has returned.
             if micro_batch is not batch.micro_batches[-1]:
                 with torch.autocast(self.device.type, enabled=False):
                     self.trainer.strategy.backward(loss / self.trainer.accumulate_grad_batches, None)
@@ -217,7 +219,7 @@ class DetectorModule(EvaluationHooks):
         total = self._summed_over_ranks(total) / self.trainer.world_size
         logged = dict(zip(terms, total, strict=True)) | {"loss": total.sum()}
         self.log_dict(logged, prog_bar=self.device.type == "cpu")  # a progress bar would wait for a GPU in every step
-        return {"loss": loss, "logged": logged, "lost_boxes": lost_boxes}
+        return {"loss": loss, "logged": logged, "lost_boxes": lost_boxes}  # `loss` is the last micro-batch's alone
 
     def loss_of(self, micro_batch: MicroBatch, priors: Priors, factor: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Run the network and the loss. Return the loss times `factor`, and its terms by name, without gradients."""
@@ -233,13 +235,13 @@ class DetectorModule(EvaluationHooks):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         if not self._thawed:
-            for parameter in self._thawing:
+            for parameter in self.backbone.values():
                 parameter.grad = None
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """Clip as Lightning does. It refuses to for a fused optimiser, whose fp16 gradients must be unscaled first."""
+        """Unscale fp16's gradients, and clip. Lightning itself refuses to clip for a fused optimiser."""
         if not gradient_clip_val:
             return
         plugin = self.trainer.precision_plugin
@@ -274,6 +276,7 @@ class DetectorModule(EvaluationHooks):
         """Add the entries that `Detector.load` reads, and the position in the training data."""
         self.require_finite_weights()
         checkpoint.update(model_entries(self.ema), batches_done=self.batches_done)
+        checkpoint["batch_size"] = getattr(self.trainer.datamodule, "batch_size", None)  # type: ignore[attr-defined]
         checkpoint["hyper_parameters"] = self.constructor_arguments()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -286,6 +289,11 @@ class DetectorModule(EvaluationHooks):
             return
         self.data.setup(self.trainer.state.fn or "fit")  # again, for the checkpoint's classes, anchors and size
         if self.trainer.state.fn == "fit" and "batches_done" in checkpoint:
+            if checkpoint["batches_done"] and (size := checkpoint.get("batch_size")) not in (
+                None,
+                self.data.batch_size,
+            ):
+                raise UserError(f"A resumed run keeps its batch_size={size}. To change it, use for_data(weights=...).")
             self.batches_done = checkpoint["batches_done"]
             self.trainer.fit_loop.setup_data()  # this counts the batches of an epoch
             set_loop_counters(checkpoint, int(self.trainer.num_training_batches))

@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 from detector.muon import muon
 
 ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+SCALING = ("grad_scale", "found_inf")  # the attributes that GradScaler sets for a step
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -55,22 +56,17 @@ class MuonAdamW(Optimizer):
         loss = closure() if closure else None
         for lr, group in zip(self._lrs, self.param_groups, strict=True):
             lr.fill_(group["lr"])
-        groups = [[weight for weight in group["params"] if weight.grad is not None] for group in self.param_groups]
-        weights = [weight for group in groups for weight in group]
-        states = [
-            self._state_of(w, group["muon"]) for own, group in zip(groups, self.param_groups, strict=True) for w in own
-        ]
-        scaling = {
-            name: value for name in ("grad_scale", "found_inf") if (value := getattr(self, name, None)) is not None
-        }
-        inputs = [*(weight.grad for weight in weights), *scaling.values()]
+        weights = [weight for group in self.param_groups for weight in group["params"] if weight.grad is not None]
+        scaling = {name: getattr(self, name) for name in SCALING if getattr(self, name, None) is not None}
+        inputs = [*scaling.values(), *(weight.grad for weight in weights)]
 
-        def update(*inputs: Tensor) -> None:
-            gradients = dict(zip(weights, inputs, strict=False))
-            self._update(groups, gradients, dict(zip(scaling, inputs[len(weights) :], strict=True)))
+        def update(*tensors: Tensor) -> None:  # `inputs`, or a graph's copies of them
+            gradients = dict(zip(weights, tensors[len(scaling) :], strict=True))
+            self._update(gradients, dict(zip(scaling, tensors, strict=False)))
 
+        self._start_states()
         if self.graphs and weights:
-            written = [*weights, *(tensor for state in states for tensor in state.values())]
+            written = [*weights, *(tensor for weight in weights for tensor in self.state[weight].values())]
             self.graphs.run(update, inputs, written, key=(*scaling, *(g["weight_decay"] for g in self.param_groups)))
         else:
             update(*inputs)
@@ -79,23 +75,26 @@ class MuonAdamW(Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the moments, but keep the groups' settings, which a resumed run may change."""
         count = sum(len(group["params"]) for group in self.param_groups)
-        moments = {index % count: state for index, state in state_dict["state"].items()}  # an index may be negative
+        # A migrated checkpoint counts from the end, with negative indices; see `model/migration.py`.
+        moments = {index % count: state for index, state in state_dict["state"].items()}
         super().load_state_dict(self.state_dict() | {"state": moments})
 
-    def _state_of(self, weight: Tensor, is_muon: bool) -> dict[str, Tensor]:
-        state = self.state[weight]
-        if not state:
-            state |= {name: torch.zeros_like(weight) for name in (["momentum"] if is_muon else ADAM_MOMENTS)}
-            state |= {} if is_muon else {"step": weight.new_zeros(())}
-        return state
+    def _start_states(self) -> None:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None and not self.state.get(weight):
+                    moments = ["momentum"] if group["muon"] else ADAM_MOMENTS
+                    self.state[weight] = {name: torch.zeros_like(weight) for name in moments}
+                    self.state[weight] |= {} if group["muon"] else {"step": weight.new_zeros(())}
 
     @torch.no_grad()
-    def _update(self, groups: list[list[Any]], gradients: dict[Tensor, Tensor], scaling: dict[str, Any]) -> None:
-        for weights, group, lr in zip(groups, self.param_groups, self._lrs, strict=True):
-            own, decay = [gradients[weight] for weight in weights], group["weight_decay"]
+    def _update(self, gradient_of: dict[Tensor, Tensor], scaling: dict[str, Any]) -> None:
+        for group, lr in zip(self.param_groups, self._lrs, strict=True):
+            weights = [weight for weight in group["params"] if weight in gradient_of]
+            gradients, decay = [gradient_of[weight] for weight in weights], group["weight_decay"]
             if weights and group["muon"]:
                 momenta = [self.state[weight]["momentum"] for weight in weights]
-                muon(weights, own, momenta, lr, decay, self.dtype, **scaling)
+                muon(weights, gradients, momenta, lr, decay, self.dtype, **scaling)
             elif weights:
                 first, second, steps = ([self.state[w][key] for w in weights] for key in (*ADAM_MOMENTS, "step"))
-                adamw(weights, own, first, second, [], steps, lr=lr, weight_decay=decay, **ADAM, **scaling)
+                adamw(weights, gradients, first, second, [], steps, lr=lr, weight_decay=decay, **ADAM, **scaling)

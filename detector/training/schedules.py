@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from lightning.pytorch import Trainer
 from msgspec import Meta
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -19,13 +20,30 @@ BACKBONE_WARMUP = 0.2  # of the time for which the backbone was held back
 class Progress:
     """A run ends after `total_steps` or at `time_limit`, whichever comes first. Every schedule follows that one."""
 
-    total_steps: float = math.inf  # of the optimiser; `DetectorModule` takes it from the trainer
+    total_steps: float = math.inf  # of the optimiser
+    total_batches: float = math.inf  # more than the steps, where gradients are accumulated
     seconds: float = 0.0  # spent so far; `TimeBudget` keeps this and the limit, equal on all ranks
     time_limit: float = math.inf
+
+    def plan(self, trainer: Trainer, steps_done: int, batches_done: int) -> None:
+        """Work out the totals from the trainer's limits, and from where the run stands."""
+        batches, accumulated = trainer.num_training_batches, trainer.accumulate_grad_batches
+        epochs, max_steps = (math.inf if n is None or n < 0 else n for n in (trainer.max_epochs, trainer.max_steps))
+        steps_per_epoch = math.ceil(batches / accumulated)  # an epoch's last batch always ends a step
+        epochs_done, batches_in_epoch = divmod(batches_done, batches)
+        steps_left = (epochs - epochs_done) * steps_per_epoch - batches_in_epoch // accumulated
+        self.total_steps = max(min(steps_done + steps_left, max_steps), 1)
+        self.total_batches = min(epochs * batches, max_steps * batches / steps_per_epoch)
 
     def at(self, step: float) -> float:
         """Return the fraction of the run that is done after `step` optimiser steps, from 0 to 1."""
         return min(max(step / self.total_steps, self.seconds / self.time_limit), 1.0)
+
+    def at_batch(self, batch: int) -> float | None:
+        """Return the same for the number of a batch that is being loaded, or None if the run has no known end."""
+        if self.total_batches == self.time_limit == math.inf:
+            return None
+        return min(max(batch / self.total_batches, self.seconds / self.time_limit), 1.0)
 
 
 @dataclass(frozen=True)
@@ -57,15 +75,21 @@ class OptimConfig:
         return self.neck_lr(step, progress) * (self.backbone_share * warmup)
 
 
-def optim_by_rule(neck_width: int = 64, pretrained: bool = False, fine_tuning: bool = False) -> dict[str, float]:
+def optim_by_rule(
+    neck_width: int = 64, pretrained: bool = False, fine_tuning: bool = False, is_vit: bool = False
+) -> dict[str, float]:
     """Return the values of the `optim.*` keys whose default is null."""
     lr = 2e-3 if fine_tuning else 1.2e-2 * min(64 / neck_width, 1) ** 0.5  # a trained neck has something to lose
-    return {"lr": lr, "backbone_share": 0.05 if pretrained else 0.2, "thaw_steps": 400 if pretrained else 0}
+    if not pretrained:
+        return {"lr": lr, "backbone_share": 0.2, "thaw_steps": 0}
+    return {"lr": lr, "backbone_share": 0.004 if is_vit else 0.05, "thaw_steps": 400}
 
 
-def frozen_by_rule(pretrained: bool) -> int:
+def frozen_by_rule(pretrained: bool, is_vit: bool = False) -> int:
     """Return the default of `freeze`. The first two stages cost a third of a step, and ImageNet taught them well."""
-    return 2 if pretrained else 0
+    if not pretrained:
+        return 0
+    return 5 if is_vit else 2  # a ViT's features are good as they are, and its backward pass is costly
 
 
 class Schedule(LRScheduler):

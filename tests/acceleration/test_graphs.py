@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins import MixedPrecision
 
 from detector import DetectorModule
-from detector.acceleration.callback import can_be_recorded
+from detector.acceleration.callback import why_not_recorded
 from detector.acceleration.graphs import Graphs
 from detector.acceleration.padding import Padder
 from detector.loss import YoloLoss
@@ -115,6 +115,13 @@ def test_a_function_may_change_its_inputs():
     assert (total, graphs.is_active, graphs.recorder.replays) == (2 * (1 + 2 + 3 + 4), True, 3)
 
 
+def test_an_input_with_other_strides_is_not_replayed_stale():
+    graphs, total = Graphs(CpuRecorder()), torch.zeros(2, 2)
+    for x in (torch.ones(2, 2), torch.ones(2, 2), torch.full((2, 2), 7.0).T):
+        graphs.run(lambda x: total.add_(x), [x], [total], key=None)
+    assert total[0, 0] == 9
+
+
 def test_a_users_own_loss_or_forward_is_never_recorded(shapes):
     class OwnLoss(YoloLoss):
         pass
@@ -124,9 +131,9 @@ def test_a_users_own_loss_or_forward_is_never_recorded(shapes):
             return super().forward(images)
 
     module, _ = parts(shapes)
-    assert can_be_recorded(module)
-    assert not can_be_recorded(DetectorModule(module.ema, loss=OwnLoss()))
-    assert not can_be_recorded(OwnModule(module.ema))
+    assert why_not_recorded(module) is None
+    assert "your own" in why_not_recorded(DetectorModule(module.ema, loss=OwnLoss()))
+    assert "your own" in why_not_recorded(OwnModule(module.ema))
 
 
 def test_two_ranks_that_replay_give_the_weights_of_one_that_does_not(quick, tmp_path):

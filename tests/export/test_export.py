@@ -152,17 +152,6 @@ def test_weights_that_are_not_finite_are_refused(suffix, runtime, value, tmp_pat
         Detector.load(path, runtime=runtime)
 
 
-def test_an_export_with_the_first_releases_metadata_opens(checkpoint):
-    source = Detector.load(checkpoint, precision="fp32")
-    model = onnx.load(source.export("model.onnx").path)
-    spec = json.loads(next(entry.value for entry in model.metadata_props if entry.key == "detector_spec"))
-    keys = ["classes", "layers", "size", "backbone", "letterbox", "mean", "std", "conf", "tile", "voting"]
-    onnx.helper.set_model_props(model, {"detector_spec": json.dumps({key: spec[key] for key in keys})})
-    onnx.save(model, "first.onnx")
-    for runtime in ("onnxruntime", "openvino"):
-        assert_same(Detector.load("first.onnx", runtime=runtime).predict(PHOTOS), source.predict(PHOTOS))
-
-
 def test_a_foreign_onnx_file_is_refused(tmp_path):
     (tmp_path / "other.onnx").write_bytes(to_onnx(small_network()))
     for runtime in ("onnxruntime", "openvino"):

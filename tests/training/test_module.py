@@ -9,10 +9,12 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import (
     EarlyStopping,
+    GradientAccumulationScheduler,
     LambdaCallback,
     LearningRateMonitor,
     ModelCheckpoint,
     RichProgressBar,
+    StochasticWeightAveraging,
 )
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
@@ -31,9 +33,9 @@ def gradients_at_the_step(module, data, *callbacks, **options):
     def note(optimizer):
         original = optimizer._update
 
-        def update(groups, gradients, scaling):
+        def update(gradients, scaling):
             seen.update({names[weight]: g / scaling.get("grad_scale", 1) for weight, g in gradients.items()})
-            original(groups, gradients, scaling)
+            original(gradients, scaling)
 
         optimizer._update = update
 
@@ -170,6 +172,28 @@ def test_the_backbone_is_left_alone_until_its_thaw(shapes):
     assert trainer.optimizers[0].state[kernel]["step"] == 2
 
 
+def test_the_schedules_end_with_the_run_when_the_accumulation_changes(shapes):
+    module, data = parts(shapes)
+    trainer = plain_trainer(GradientAccumulationScheduler({1: 4}), max_epochs=3, limit_val_batches=0)
+    trainer.fit(module, datamodule=data)
+    assert trainer.global_step == module.progress.total_steps == 4 + 1 + 1
+
+
+def test_a_users_own_freezing_holds_and_the_modules_own_ends_with_the_fit(shapes):
+    module, data = parts(shapes, optim={"thaw_steps": 100, "thaw_share": 1.0})
+    module.network.backbone.layer1.requires_grad_(False)
+    before = {name: parameter.requires_grad for name, parameter in module.named_parameters()}
+    trainer = plain_trainer(max_steps=2, limit_val_batches=0)
+    trainer.fit(module, datamodule=data)
+    assert {name: parameter.requires_grad for name, parameter in module.named_parameters()} == before
+    assert sum(len(group["params"]) for group in trainer.optimizers[0].param_groups) == sum(before.values())
+
+
+def test_a_loader_can_be_passed_for_validation(shapes):
+    module, data = parts(shapes)
+    assert "map" in plain_trainer().validate(module, data.val_dataloader(), verbose=False)[0]
+
+
 def test_a_run_without_a_known_end_trains_at_full_size(shapes):
     sizes = []
 
@@ -202,6 +226,7 @@ def test_the_data_module_works_without_a_trainer_and_takes_any_augmentation(shap
         (lambda shapes: DetectorModule.for_data(DetectionDataModule(shapes), "resnet81"), "Did you mean resnet18"),
         (lambda shapes: parts(shapes, optim={"lr": -1}), r"optim\.lr"),
         (lambda shapes: plain_trainer(precision="bf16-true").fit(*parts(shapes)), "Choose from 32-true"),
+        (lambda shapes: plain_trainer(StochasticWeightAveraging(0.1)).fit(*parts(shapes)), "would spoil the EMA"),
     ],
 )
 def test_mistakes_get_one_line(shapes, build, advice):

@@ -3,6 +3,7 @@
 import pytest
 from lightning.pytorch.callbacks import LambdaCallback
 
+from detector import UserError
 from tests.training.helpers import assert_identical, parts, plain_trainer
 
 HOOKS = ["on_train_batch_start", "on_train_batch_end", "on_validation_end", "on_train_epoch_end"]
@@ -47,3 +48,14 @@ def test_resuming_repeats_and_skips_nothing(shapes, tmp_path, options, steps):
     # The last of those runs has saved too, so this one is resumed twice.
     state, _ = fit(shapes, tmp_path / "third", options, tmp_path / "again/on_train_batch_end-5.ckpt")
     assert_identical(state, expected)
+
+
+def test_a_resumed_run_may_change_its_accumulation_but_not_its_batch_size(shapes, tmp_path):
+    first = plain_trainer(max_steps=5, limit_val_batches=0)
+    first.fit(*parts(shapes))
+    first.save_checkpoint(file := tmp_path / "five.ckpt", weights_only=False)
+    with pytest.raises(UserError, match="keeps its batch_size=6"):
+        plain_trainer(max_epochs=3).fit(*parts(shapes, batch_size=12), ckpt_path=file)
+    module, data = parts(shapes)
+    plain_trainer(max_epochs=3, accumulate_grad_batches=2, limit_val_batches=0).fit(module, data, ckpt_path=file)
+    assert (module.batches_done, module.global_step, module.progress.total_steps) == (12, 5 + 2 + 2, 9)

@@ -58,7 +58,7 @@ class Status(Callback):
         self.printed_at, self.last_batch_at = module.progress.seconds, monotonic()
         will_thaw = module.skips_frozen_backward and not self._is_thawed(module, trainer.global_step)
         is_counted = math.isfinite(module.progress.total_steps)
-        self.thaw_factor = thaw_factor(module.network, module.backbone_names) if will_thaw and is_counted else 1.0
+        self.thaw_factor = thaw_factor(module.network, module.backbone) if will_thaw and is_counted else 1.0
         if trainer.progress_bar_callback:
             self.bar.disable = True
         self.bar.start()

@@ -69,6 +69,7 @@ class BestModel(Callback):
             "hyper_parameters": module.constructor_arguments(),
             "pytorch-lightning_version": lightning.__version__,
         }
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         save_checkpoint(self.path, module.ema, entries)
         self.validation, self.shortfall = latest, max(highest - latest.scores.map, 0.0)
 

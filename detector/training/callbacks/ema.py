@@ -21,7 +21,8 @@ class EMA(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, *args: Any) -> None:
         step = trainer.global_step
         is_due = step % EVERY == 0 or module.progress.at(step) == 1
-        if step == self._step_before or not is_due:  # the first is so while gradients are being accumulated
+        is_accumulating = step == self._step_before
+        if is_accumulating or not is_due:
             return
         changing = {name: weight for name, weight in module.network.named_parameters() if weight.requires_grad}
         changing |= {name: buffer for name, buffer in module.network.named_buffers() if ".running_" in name}

@@ -53,11 +53,11 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            scores = {key: trainer.callback_metrics[key].item() for key in ("map", "map_50", "voc07_map")}
+            scores = {key: getattr(module.metric.latest[-1], key) for key in ("map", "map_50", "voc07_map")}
             self.rows.append(self._position(trainer, module) | scores)
 
     @staticmethod
     def _position(trainer: Trainer, module: Any) -> dict[str, float]:
-        """Loggers take a logged `step` for their x axis, which so runs on unbroken after a restart."""
+        """Loggers take a logged `step` for their x axis, so the axis continues after a restart."""
         step, epoch = float(trainer.global_step), float(trainer.current_epoch)
         return {"step": step, "epoch": epoch, "minutes": module.progress.seconds / 60}
