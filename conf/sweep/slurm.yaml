@@ -6,7 +6,7 @@ defaults:
 
 hydra:
   launcher:
-    tasks_per_node: 1 # the job starts a rank for each of its GPUs itself
+    tasks_per_node: 1 # the job starts its own ranks; to use several GPUs, raise gpus_per_node and cpus_per_task
     gpus_per_node: 1
     cpus_per_task: 12
     timeout_min: 240

@@ -131,7 +131,8 @@ def _fit(
             record_splits(out, dataset.splits["train"], dataset.splits["val"])
         callbacks = parts.make_callbacks(cfg)
         history, best = parts.find(History, callbacks), parts.find(BestModel, callbacks)
-        validate_every = length.epochs_between_validations(any(getattr(c, "monitor", None) for c in callbacks))
+        is_monitored = any(getattr(callback, "monitor", None) for callback in callbacks)
+        validate_every = length.epochs_between_validations(is_monitored, placed.strategy.root_device.type == "cuda")
         callbacks += [RecordConfig(asked, length, validate_every), Status(history, cfg.minutes)]
         with open_loggers(cfg, placed.is_global_zero) as loggers:
             trainer = make_trainer(cfg, placed, length.trainer_arguments(validate_every), callbacks, loggers)

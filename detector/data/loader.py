@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from detector.data.batches import TrainBatch, TrainBatches
 from detector.data.framing import seen_sizes
+from detector.data.packing import Packed
 from detector.data.sampler import PlanSampler, SizeSchedule
 from detector.datasets.records import Records
 from detector.errors import UserError
@@ -88,7 +89,7 @@ class TrainLoader:
     ) -> None:
         self.batches, self.sampler, self.batches_done = batches, sampler, batches_done
         self.workers, self.pin_memory = workers, pin_memory
-        self._iterator: Iterator[TrainBatch | UserError] | None = None
+        self._iterator: Iterator[TrainBatch | UserError | Packed] | None = None
 
     def __len__(self) -> int:
         return math.ceil(self.sampler.length / self.sampler.batch_size)
@@ -110,20 +111,26 @@ class TrainLoader:
     def _next_batch(self) -> TrainBatch:
         if self._iterator is None:
             self.sampler.first_batch = self.batches_done()
-            self._iterator = iter(batch_loader(self.batches, self.sampler, self.workers, self.pin_memory))
+            self._iterator = iter(batch_loader(self.batches, self.sampler, self.workers, self.pin_memory, pack=True))
         batch = next(self._iterator)
-        if isinstance(batch, UserError):
-            raise batch
-        return batch
+        made: TrainBatch | UserError = batch.unpacked() if isinstance(batch, Packed) else batch
+        if isinstance(made, UserError):
+            raise made
+        return made
 
 
-def batch_loader(batches: Any, sampler: Any, workers: int, pin_memory: bool = False) -> DataLoader[Any]:
-    """Return a `DataLoader` over a data set whose items are whole batches."""
+def batch_loader(
+    batches: Any, sampler: Any, workers: int, pin_memory: bool = False, pack: bool = False
+) -> DataLoader[Any]:
+    """Return a `DataLoader` over a data set whose items are whole batches.
+
+    With `pack`, what comes from a worker is a `Packed` batch.
+    """
     return DataLoader(
         batches,
         batch_size=None,
         sampler=sampler,
-        collate_fn=_unchanged,
+        collate_fn=Packed.of if pack and workers else _unchanged,
         num_workers=workers,
         pin_memory=pin_memory,
         persistent_workers=workers > 0,

@@ -71,6 +71,15 @@ class DetectionScores(Metric):
             Detections(boxes[rows_of[n]], scores[rows_of[n]], labels[rows_of[n]], self.classes) for n in images
         ]
         records = self.split.take(images)
-        result = score(records, detections, self.classes)
+        result = self._scored_once(records, detections)
         self.latest = records, detections, result
         return {key: torch.tensor(getattr(result, key), device=self.device) for key in LOGGED_KEYS}
+
+    def _scored_once(self, records: Records, detections: list[Detections]) -> Scores:
+        """Score on the first rank alone. On all, it would take each one's cores and memory for the same result."""
+        if not (self.sync_on_compute and self.distributed_available_fn()):
+            return score(records, detections, self.classes)
+        is_first = torch.distributed.get_rank(self.process_group) == 0
+        result: list[Any] = [score(records, detections, self.classes) if is_first else None]
+        torch.distributed.broadcast_object_list(result, group=self.process_group, group_src=0)
+        return result[0]

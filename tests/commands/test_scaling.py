@@ -75,3 +75,10 @@ def test_gpus_that_a_rule_chose_never_need_syncbatchnorm(samples, batch_size):
         gpus = rules.gpus_by_rule(available, samples, batch_size, 50 * samples, math.inf)
         batch = batch_size or rules.batch_size_by_rule(samples, gpus, is_timed=False, on_gpus=True)
         assert gpus == 1 or (gpus <= available and batch // gpus >= SYNC_BATCHNORM_BELOW)
+
+
+def test_a_gpu_validates_coco_less_often_than_a_cpu_but_several_times():
+    batches = 3700  # of 32 images, in an epoch
+    assert rules.epochs_between_validations(batches, 12 * batches, 32, 5000) == 1
+    assert rules.epochs_between_validations(batches, 12 * batches, 32, 5000, on_gpu=True) == 3
+    assert rules.epochs_between_validations(batches, 120 * batches, 32, 5000, on_gpu=True) == 13

@@ -53,6 +53,7 @@ def test_two_ranks_give_the_weights_and_the_loss_of_one_through_the_thaw(quick, 
         assert row | {"minutes": 0} == pytest.approx(expected | {"minutes": 0}, rel=1e-3, abs=1e-3)
     assert output.count("Training for") == 1
     assert "Warning" not in output
+    assert "site-packages" not in output  # the place that a library's warning names
 
 
 def test_the_lightning_example_runs_on_two_ranks(shapes, tmp_path):

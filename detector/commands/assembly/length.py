@@ -75,12 +75,14 @@ class Length:
     def total_images(self) -> float:
         return self.steps * self.loop.accumulate_grad_batches * self.batch_size
 
-    def epochs_between_validations(self, is_monitored: bool) -> int:
+    def epochs_between_validations(self, is_monitored: bool, on_gpu: bool) -> int:
         """A callback that monitors a score, such as `EarlyStopping`, expects one after every epoch."""
         if self.loop.check_val_every_n_epoch or self.loop.val_check_interval or is_monitored:
             return self.loop.check_val_every_n_epoch or 1
         total_batches = self.total_images / self.batch_size
-        return rules.epochs_between_validations(self.batches_per_epoch, total_batches, self.batch_size, self.val_images)
+        return rules.epochs_between_validations(
+            self.batches_per_epoch, total_batches, self.batch_size, self.val_images, on_gpu
+        )
 
     def trainer_arguments(self, epochs_between_validations: int) -> dict[str, Any]:
         arguments: dict[str, Any] = {"max_epochs": math.ceil(self.epochs) if math.isfinite(self.epochs) else -1}

@@ -9,7 +9,7 @@ from msgspec import Meta
 Positive = Annotated[float, Meta(gt=0)]
 LARGE_SET = 10_000  # samples
 COMPILE_FROM_IMAGES, COMPILE_FROM_MINUTES = 500_000, 20  # compiling takes minutes, which a shorter run never wins back
-MOST_VALIDATIONS = 50
+FEWEST_VALIDATIONS, MOST_VALIDATIONS = 4, 50
 SMALL_BATCH, LARGE_BATCH = 8, 32  # the default learning rate serves both
 SMALLEST_SHARD = 16  # images on each of several GPUs; with fewer, BatchNorm would have to be synchronised
 IMAGES_PER_GPU = 120_000  # over the whole run: a minute of a fast GPU's work, which wins back the start of its rank
@@ -79,9 +79,14 @@ def epochs_for_batch(epochs: int, samples: int, batch_size: int) -> int:
     return max(epochs, math.ceil(steps / math.ceil(samples / batch_size)))
 
 
-def epochs_between_validations(batches_per_epoch: int, total_batches: float, batch_size: int, val_images: int) -> int:
+def epochs_between_validations(
+    batches_per_epoch: int, total_batches: float, batch_size: int, val_images: int, on_gpu: bool = False
+) -> int:
     """Return enough epochs for validation to take about 3% of the time. `total_batches` is infinite if unknown."""
     batches = 20 * (val_images + 50) / batch_size
+    if on_gpu:
+        # NMS and scoring stay on the CPU, where a validation image takes as long as a GPU needs to train on ten.
+        batches = max(batches, min(300 * val_images / batch_size, total_batches / FEWEST_VALIDATIONS))
     if math.isfinite(total_batches):
         batches = max(batches, total_batches / MOST_VALIDATIONS)
     return math.ceil(batches / batches_per_epoch)

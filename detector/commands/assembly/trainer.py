@@ -18,6 +18,7 @@ from lightning.pytorch.plugins import CheckpointIO, TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from omegaconf import DictConfig
+from torch.nn.parallel import DistributedDataParallel
 
 from detector.commands.assembly.length import LoopConfig
 from detector.commands.config import instantiated, plain, typed
@@ -91,9 +92,10 @@ def make_trainer(
     options = _options(cfg)
     if isinstance(placed.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
         backend = None if torch.distributed.is_nccl_available() else "gloo"
-        options["strategy"] = DDPStrategy(
-            process_group_backend=backend, broadcast_buffers=False, gradient_as_bucket_view=True
-        )
+        # BatchNorm's statistics need no broadcast in each step. Newer releases of PyTorch have renamed that option.
+        is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        no_broadcast: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+        options["strategy"] = DDPStrategy(process_group_backend=backend, gradient_as_bucket_view=True, **no_broadcast)
     if not any(isinstance(plugin, CheckpointIO) for plugin in options["plugins"]):
         options["plugins"].append(AtomicCheckpointIO())
     return _trainer(defaults | options | loop_arguments | {"callbacks": callbacks})
