@@ -50,6 +50,25 @@ def folded(network: Network, only: Callable[[nn.BatchNorm2d], bool] = lambda _: 
     return network
 
 
+def refolded_state(state: dict[str, torch.Tensor], unfolded: Network, like: Network) -> dict[str, torch.Tensor]:
+    """Convert the state dict of a network whose frozen layers are folded to one that is folded in other places.
+
+    Args:
+        state: the state dict to convert.
+        unfolded: a network with no folding, whose frozen layers hold the weights that were folded into `state`.
+        like: a network that is folded in the wanted places.
+    """
+    network = deepcopy(unfolded)
+    pairs = _pairs(network)
+    folded_convs = {pair.conv for pair in pairs if f"{pair.name}.running_mean" not in state}
+    folded_names = {name for name, module in network.named_modules() if module in folded_convs}
+    trained = {key: tensor for key, tensor in state.items() if key.rpartition(".")[0] not in folded_names}
+    network.load_state_dict(network.state_dict() | trained)
+    wanted = like.state_dict()
+    _fold(network, [pair for pair in pairs if f"{pair.name}.running_mean" not in wanted])
+    return network.state_dict()
+
+
 def _pairs(module: nn.Module) -> list[_Pair]:
     return [
         _Pair(f"{prefix}.{name}".lstrip("."), conv, norm)

@@ -21,6 +21,7 @@ from detector.hardware import keep_freed_memory, memory_format
 from detector.loss import YoloLoss, named_terms
 from detector.metrics.detection import DetectionScores
 from detector.model.checkpoint import model_entries
+from detector.model.folding import refolded_state
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from detector.model.trainable import backbone_names, training_copy
@@ -281,10 +282,13 @@ class DetectorModule(EvaluationHooks):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.ema.spec = msgspec.convert(checkpoint["spec"], ModelSpec)
-        if "state_dict" not in checkpoint:  # best.ckpt has only the EMA weights, so both networks start from those
+        saved = checkpoint.get("state_dict", {})
+        # best.ckpt has only the EMA weights, and release 0.1.0 folded some backbones in other places.
+        if saved.keys() != self.state_dict().keys():
             self.ema.load_state_dict(checkpoint["weights"])
-            self.network.load_state_dict(training_copy(self.ema, self.hparams["freeze"]).state_dict())
-            checkpoint["state_dict"] = self.state_dict()
+            trained = {key.removeprefix("network."): saved[key] for key in saved if key.startswith("network.")}
+            self.network.load_state_dict(refolded_state(trained or checkpoint["weights"], self.ema, self.network))
+            checkpoint["state_dict"] = self.state_dict() | {key: saved[key] for key in saved if key.startswith("loss.")}
         if self.data is None:  # no trainer is running
             return
         self.data.setup(self.trainer.state.fn or "fit")  # again, for the checkpoint's classes, anchors and size

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from detector.model.finetune import freeze
-from detector.model.folding import folded
+from detector.model.folding import folded, refolded_state
 from detector.model.timm_backbones import trial_images
 from tests.model.networks import IMAGES, small_spec, spec_of, trained
 
@@ -77,6 +77,16 @@ def test_folding_draws_no_random_numbers_and_leaves_the_statistics_alone():
     assert folded(network).training
     assert torch.equal(torch.get_rng_state(), state)
     torch.testing.assert_close(network.state_dict(), weights, atol=0, rtol=0)
+
+
+@torch.no_grad()
+def test_a_state_is_carried_over_to_another_folding():
+    network = trained(small_spec())
+    earlier = folded(network, only=lambda norm: norm.num_features == 8)
+    earlier.conv_block(6).conv.weight.mul_(2)  # it has trained since
+    later = folded(network, only=lambda norm: norm.num_features == 6)
+    later.load_state_dict(refolded_state(earlier.state_dict(), network, later))
+    torch.testing.assert_close(later(IMAGES), earlier(IMAGES))
 
 
 def test_folding_the_frozen_part_leaves_it_frozen():
