@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from detector.commands.config import literal
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
 from detector.datasets.splits import record_splits, recorded_splits, training_splits
@@ -110,3 +111,9 @@ def test_a_run_of_the_first_release_keeps_its_own_hold_out(run, tmp_path):
     assert ({*train}, {*val}) == (photos.keys() - held, held)
     assert {stem.partition("_")[0] for stem in val} & {stem.partition("_")[0] for stem in train}
     assert stems(split_to_score(DataSource(root), "val", run).records) == val
+
+
+def test_a_root_with_an_escaped_interpolation_is_read_back(tmp_path):
+    root = tmp_path / "photos ${old}"
+    write(tmp_path, {"config.yaml": yaml.safe_dump({"data": {"root": literal(str(root)), "val_share": 0.1}})})
+    assert completed_from_run(DataSource(), tmp_path).root == root
