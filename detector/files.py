@@ -39,7 +39,7 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 
 
 def cache_folder() -> Path:
-    """Return the folder for converted and downloaded models: `DETECTOR_CACHE`, or one in the user's cache folder."""
+    """Return the folder for what can be made or fetched again: `DETECTOR_CACHE`, or one in the user's cache folder."""
     return Path(os.environ.get("DETECTOR_CACHE") or user_cache_path("detector"))
 
 
