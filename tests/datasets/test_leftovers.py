@@ -166,6 +166,7 @@ def test_heic_originals_are_neither_rivals_nor_backgrounds(tmp_path, capsys, lab
         (["bus", "train_station", "crash test dummies"], {"train": "acb"}),
         (["masks", "pregnancy_test", "toy_train"], {"train": "abc"}),
         (["test_tubes"], {"train": "a"}),
+        (["test_tubes", "tubes"], {"train": "ab"}),
         (["train/beakers", "train/test_tubes", "val/test_tubes"], {"train": "ab", "val": "c"}),
         (["test_tubes/train", "test_tubes/val"], {"train": "a", "val": "b"}),
         (["Aerial-train", "Aerial-test-dev", "Aerial-valid"], {"train": "a", "test": "b", "val": "c"}),

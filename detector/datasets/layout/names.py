@@ -90,7 +90,9 @@ def named_splits(names: Collection[str], holders: Collection[str]) -> dict[str, 
 
     def is_certain(name: str) -> bool:
         subject = _subject_of(name)
-        return not subject or len(splits_by_subject[subject]) > 1 or not ABBREVIATIONS.isdisjoint(words_of(name))
+        # `tubes_test` beside `tubes` is a split, but `test_tubes` beside it is another kind of tube.
+        counterparts = splits_by_subject[subject] if ends_with_split(name) else splits_by_subject[subject] - {None}
+        return not subject or len(counterparts) > 1 or not ABBREVIATIONS.isdisjoint(words_of(name))
 
     certain = {name: split for name, split in mentioned.items() if is_certain(name)}
     all_mention_one = bool(holders) and all(name in mentioned for name in holders)
