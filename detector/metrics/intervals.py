@@ -10,17 +10,20 @@ RESAMPLES = 200
 MAX_VALUES = 4_000_000  # weights that are held in memory at once
 
 
-def resampled_ap(matches: Matches, outcomes: Outcomes, num_classes: int) -> np.ndarray:
+def resampled_ap(matches: Matches, outcomes: Outcomes, num_classes: int, samples: np.ndarray) -> np.ndarray:
     """Score the images as they are, and then in RESAMPLES random draws with replacement.
 
     The draws are seeded, so equal detections get equal intervals.
 
+    Args:
+        samples: [N] a number for each image, from 0 upwards. Images with one number are drawn together.
+
     Returns:
         [1 + RESAMPLES, C, T] the area under each class's curve at each threshold; NaN where a draw lacks the class.
     """
-    count = len(matches.truth)
+    count = samples.max() + 1
     times_drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    weights = np.vstack([np.ones(count), times_drawn]).astype(np.float32)
+    weights = np.vstack([np.ones(count), times_drawn]).astype(np.float32)[:, samples]
     ap = np.full((len(weights), num_classes, len(outcomes.hits)), np.nan)
     box_images = matches.box_images[outcomes.wanted]
     boxes_by_class = groups(matches.truth.labels[outcomes.wanted], num_classes)
@@ -39,19 +42,19 @@ def resampled_ap(matches: Matches, outcomes: Outcomes, num_classes: int) -> np.n
     return ap
 
 
-def interval(value: float, resampled: np.ndarray, labelled_images: int) -> list[float]:
+def interval(value: float, resampled: np.ndarray, labelled_samples: int) -> list[float]:
     """Return the lower and the upper end of the interval around a mean AP.
 
     Args:
         value: the mean AP itself.
         resampled: [1 + RESAMPLES, C] the classes' AP for the images as they are, and then for each draw.
-        labelled_images: how many of the images have boxes.
+        labelled_samples: how many independent images, or groups of images, have boxes.
     """
     means = np.nanmean(resampled[~np.isnan(resampled).all(axis=1)], axis=1)
     fall, rise = np.quantile(means - means[0], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     # The bootstrap knows only the images at hand, and would call a perfect score on three of them certain.
     # A kind of image that makes up this fraction of all could well be absent, and might score 0 or 1.
-    unseen = 1 - (1 - CONFIDENCE) ** (1 / labelled_images)
+    unseen = 1 - (1 - CONFIDENCE) ** (1 / labelled_samples)
     low, high = value + min(fall, -unseen * value), value + max(rise, unseen * (1 - value))
     return [max(float(low), 0.0), min(float(high), 1.0)]
 

@@ -96,6 +96,7 @@ def score(
     detections: Sequence[Detections],
     classes: Sequence[str],
     threshold: float | None = None,
+    groups: np.ndarray | None = None,
 ) -> Scores:
     """Score detections against labels. It runs in this process alone, even within a distributed job.
 
@@ -104,6 +105,8 @@ def score(
         detections: what was found in each, down to a low confidence.
         classes: the names that the labels of both index.
         threshold: the confidence at which precision, recall and F1 are measured. By default, the best one.
+        groups: [N] a number for each image, from 0 upwards, which copies of one photo share. The intervals count a
+            group as one sample. By default, every image is independent.
     """
     matches = match(records, detections)
     cap, boxes = detection_cap(matches), matches.box_counts(len(classes))
@@ -129,9 +132,10 @@ def score(
     means = {name: fmean(column[is_scored].tolist() or [0]) for name, column in zip(names, aps.T, strict=True)}
     means["common_map_50"] = fmean(coco[is_scored & ~is_rare, AT_50].tolist() or [0])
     precision, recall, f1 = _precision_recall_f1(hits.sum(), wrong.sum(), boxes.sum())
+    samples = np.arange(len(matches.truth)) if groups is None else groups
     return Scores(
         **means,
-        intervals=_intervals(means, matches, outcomes, is_rare),
+        intervals=_intervals(means, matches, outcomes, is_rare, samples),
         precision=precision,
         recall=recall,
         f1=f1,
@@ -153,15 +157,15 @@ def _precision_recall_f1(hits: int, wrong: int, boxes: int) -> tuple[float, floa
 
 
 def _intervals(
-    means: dict[str, float], matches: Matches, coco: Outcomes, is_rare: np.ndarray
+    means: dict[str, float], matches: Matches, coco: Outcomes, is_rare: np.ndarray, samples: np.ndarray
 ) -> dict[str, list[float]]:
-    labelled_images = len(np.unique(matches.box_images[coco.wanted]))
-    if not labelled_images:
+    labelled_samples = len(np.unique(samples[matches.box_images[coco.wanted]]))
+    if not labelled_samples:
         return {name: [0.0, 1.0] for name in means}
     # VOC's outcomes ride along as one more threshold.
     hits = np.vstack([coco.hits, matches.hit])
     false_alarms = np.vstack([coco.false_alarms, ~(matches.hit | matches.excused)])
-    ap = resampled_ap(matches, Outcomes(hits, false_alarms, coco.wanted), len(is_rare))
+    ap = resampled_ap(matches, Outcomes(hits, false_alarms, coco.wanted), len(is_rare), samples)
     resampled = {
         "map": ap[..., :-1].mean(axis=2),
         "map_50": ap[..., AT_50],
@@ -170,4 +174,4 @@ def _intervals(
         "voc_map": ap[..., -1],
         "common_map_50": ap[:, ~is_rare, AT_50],
     }
-    return {name: interval(value, resampled[name], labelled_images) for name, value in means.items()}
+    return {name: interval(value, resampled[name], labelled_samples) for name, value in means.items()}

@@ -24,7 +24,7 @@ def test_a_draw_scores_as_its_images_would_if_they_were_repeated():
         image.scores[:] += np.linspace(1e-3, 0, len(image)) + number * 1e-6  # no ties
     matches = match(records, detections)
     outcomes = Outcomes(matches.hit[None], ~(matches.hit | matches.excused)[None], ~matches.truth.ignore)
-    resampled = intervals.resampled_ap(matches, outcomes, 3)[..., 0]
+    resampled = intervals.resampled_ap(matches, outcomes, 3, np.arange(12))[..., 0]
     times = np.random.default_rng(0).multinomial(12, np.full(12, 1 / 12), intervals.RESAMPLES)
     for draw, counts in enumerate([np.ones(12, int), *times[:5]]):
         images = np.repeat(np.arange(12), counts)
@@ -46,6 +46,13 @@ def test_images_narrow_it_and_boxes_that_fail_together_do_not():
         return high - low
 
     assert width(400, 1) < 0.5 * width(25, 16)
+
+
+def test_copies_of_the_images_do_not_narrow_it():
+    records, detections = random_split(0, detections=10)
+    once = score(records, detections, CLASSES)
+    thrice = score([*records] * 3, [*detections] * 3, CLASSES, groups=np.tile(np.arange(len(records)), 3))
+    assert np.diff(thrice.intervals["map_50"]) == pytest.approx(np.diff(once.intervals["map_50"]), abs=0.02)
 
 
 def test_a_perfect_score_on_three_images_is_not_certain():

@@ -16,6 +16,8 @@ from detector.datasets.records import Records
 from detector.datasets.splits.thumbnails import SIDE, read_thumbnails
 
 FREQUENCIES = np.arange(8)
+# A photo's amplitudes fall with frequency. Without this weight, any two with sky above ground would look alike.
+SHARPENING = np.hypot(FREQUENCIES[:, None], FREQUENCIES)
 MIN_DETAIL = 0.25  # in grey levels; an image with less is blank, and resembles nothing
 
 # Mirroring an image along an axis negates the odd frequencies of that axis.
@@ -71,16 +73,15 @@ def without_orientation(descriptions: np.ndarray) -> np.ndarray:
     return magnitudes[:, rows, columns] + magnitudes[:, columns, rows]
 
 
-def _cosines(positions: np.ndarray) -> np.ndarray:
+def cosines(positions: np.ndarray) -> np.ndarray:
     """Return the [P, 8] values of the cosine basis at [P] positions from 0 to 1."""
     return np.cos(np.pi * positions[:, None] * FREQUENCIES).astype(np.float32)
 
 
 def _describe_pixels(thumbnails: np.ndarray) -> np.ndarray:
-    basis = _cosines((np.arange(SIDE) + 0.5) / SIDE) / SIDE
+    basis = cosines((np.arange(SIDE) + 0.5) / SIDE) / SIDE
     spectra = basis.T @ thumbnails @ basis
-    # A photo's amplitudes fall with frequency. Without this weight, any two with sky above ground would look alike.
-    spectra *= np.hypot(FREQUENCIES[:, None], FREQUENCIES)
+    spectra *= SHARPENING
     lengths = np.linalg.norm(spectra, axis=(1, 2), keepdims=True)
     return np.divide(spectra, lengths, out=np.zeros_like(spectra), where=lengths > MIN_DETAIL)
 
@@ -89,7 +90,7 @@ def _describe_layouts(records: Records) -> np.ndarray:
     """Transform a picture that has a dot at the centre of each box."""
     counts = np.diff(records.starts)
     centres = (records.boxes[:, :2] + records.boxes[:, 2:]) / 2 / np.repeat(records.sizes, counts, axis=0)
-    across, down = _cosines(centres[:, 0]), _cosines(centres[:, 1])
+    across, down = cosines(centres[:, 0]), cosines(centres[:, 1])
     spectra = np.zeros((len(records), len(FREQUENCIES), len(FREQUENCIES)), np.float32)
     for image, (start, end) in enumerate(zip(records.starts[:-1], records.starts[1:], strict=True)):
         spectra[image] = down[start:end].T @ across[start:end]

@@ -30,6 +30,16 @@ class Photo(NamedTuple):
         x1, y1, x2, y2 = self.box
         return Photo(self.image.transpose(Image.Transpose.ROTATE_90), (y1, WIDTH - x2, y2, WIDTH - x1))
 
+    def cropped(self, left, top):
+        """Keep 85% of each side."""
+        size = np.array([WIDTH, HEIGHT]) * 85 // 100
+        box = (np.reshape(self.box, (2, 2)) - [left, top]).clip([[0], [2]], [size - 2, size])
+        width, height = size.tolist()
+        return Photo(self.image.crop((left, top, left + width, top + height)), tuple(box.ravel().tolist()))
+
+    def labelled_anew(self):
+        return self._replace(box=(2, 2, 30, 30))
+
     def halved(self):
         return Photo(self.image.reduce(2), tuple(value // 2 for value in self.box))
 

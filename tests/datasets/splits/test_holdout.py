@@ -2,11 +2,12 @@ import random
 
 import numpy as np
 import pytest
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from detector.datasets.splits import likeness
 from detector.datasets.splits.names import siblings
 from detector.datasets.splits.signatures import Signatures
+from tests.datasets.sets import read
 from tests.datasets.splits.scenes import Photo, files, photo, split
 
 
@@ -29,14 +30,56 @@ def unrelated_names(photos):
         lambda image: [image.exposed(0.6), image.exposed(1.4)],
         lambda image: [image.mirrored(), image.turned()],
         lambda image: [image.halved(), image.mirrored().exposed(0.8)],
+        lambda image: [image.exposed(0.9).labelled_anew()],
     ],
-    ids=["exposures", "flips and turns", "resized and mixed"],
+    ids=["exposures", "flips and turns", "resized and mixed", "labelled anew"],
 )
 def test_altered_copies_stay_together_under_any_name(tmp_path, altered):
     groups = [unrelated_names([photo(n), *altered(photo(n))]) for n in range(50)]
     on_both_sides, held = parted(tmp_path, groups, val_share=0.2)
     assert on_both_sides == 0
     assert 0.13 <= held <= 0.3
+
+
+def groups_of(root, photos):
+    return likeness.dependent_groups(read(root, files({f"{n:03}x": p for n, p in enumerate(photos)})).splits["train"])
+
+
+def test_cropped_copies_are_recognised_under_any_name(tmp_path):
+    groups = groups_of(tmp_path, [photo(n) for n in range(30)] + [photo(n).cropped(n % 19, n % 14) for n in range(30)])
+    assert len(set(groups[:30])) >= 28
+    assert (groups[:30] == groups[30:]).sum() >= 20
+
+
+def test_lone_objects_on_a_plain_ground_are_not_near_copies(tmp_path, capsys):
+    def lone(x, y):
+        image = Image.new("RGB", (128, 96), "grey")
+        image.paste("white", box := (x, y, x + 20, y + 20))
+        return Photo(image, box)
+
+    split(
+        tmp_path,
+        files({"train/a": lone(20, 8), "train/b": lone(80, 40), "train/c": lone(50, 70), "val/d": lone(10, 8)}),
+    )
+    assert "near-copies" not in capsys.readouterr().out
+
+
+def test_a_burst_stays_together_however_far_its_object_moves(tmp_path):
+    bursts = [unrelated_names([photo(12 * n + shot, scene=n, side=4) for shot in range(12)]) for n in range(10)]
+    assert parted(tmp_path, bursts) == (0, 0.1)
+
+
+def test_a_still_scene_counts_as_many_samples(tmp_path):
+    groups = groups_of(tmp_path, [photo(0).exposed(0.8 + n / 500) for n in range(100)])
+    assert 10 <= len(set(groups)) <= 30
+
+
+@pytest.mark.parametrize("count", range(2, 11))
+@pytest.mark.parametrize("scene", [None, 0], ids=["unrelated", "fixed camera"])
+def test_a_tiny_set_keeps_most_images_to_train_on(tmp_path, count, scene):
+    train, val = split(tmp_path, files({f"IMG_{n:04}": photo(n, scene) for n in range(count)}))
+    assert len(train) + len(val) == count
+    assert 1 <= len(val) <= count / 2
 
 
 @pytest.mark.parametrize("pattern", ["p{}_jpg.rf.{}abc", "p{}_aug{}", "aug_{1}_p{0}"])
