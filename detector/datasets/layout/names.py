@@ -12,6 +12,8 @@ SPLITS = {"train": "train", "training": "train", "trainval": "trainval", "test":
 SPLITS |= dict.fromkeys(("val", "valid", "validation", "validate", "minival"), "val")
 # These words for a split never name a kind of object, as "test" does in "test tubes".
 ABBREVIATIONS = {"val", "trainval", "minival"}
+# These names mean val only beside a train split, and only where the set has no other val split.
+OTHER_NAMES_FOR_VAL = {"eval", "evaluation", "dev"}
 # Words that say what kind of file a folder holds, and not which part of the set it is.
 CONTENT_WORDS = {"images", "image", "imgs", "img", "jpegimages", "photos", "pictures", "imagesets", "main", "instances"}
 CONTENT_WORDS |= {"labels", "label", "annotations", "annotation", "annots", "anns", "ann", "xml", "xmls", "txt"}
@@ -98,6 +100,8 @@ def named_splits(names: Collection[str], holders: Collection[str]) -> dict[str, 
     all_mention_one = bool(holders) and all(name in mentioned for name in holders)
     if all_mention_one and (certain or all(map(ends_with_split, holders))):
         return mentioned
+    if "train" in certain.values() and "val" not in certain.values():
+        certain |= {name: "val" for name in holders if " ".join(place_of(name)) in OTHER_NAMES_FOR_VAL}
     return certain
 
 
