@@ -194,3 +194,9 @@ def test_pictures_that_predict_drew_on_are_never_labelled_images(tmp_path):
     results = {"guesses/predictions.json": [{"image": "a.jpg", "detections": []}]}
     files = voc_files("a", "guesses/pictures/", "guesses/labels/") | voc_files("b", "pictures/", "labels/") | results
     assert stems_of(read(tmp_path, files)) == {"train": "b"}
+
+
+@pytest.mark.parametrize("labels", [voc_files("a", "pictures/", "labels/"), yolo_files("a", "pictures/", "labels/")])
+def test_a_set_with_only_drawn_pictures_is_refused_for_that_reason(tmp_path, labels):
+    with pytest.raises(UserError, match="boxes drawn on them"):
+        read(tmp_path, labels | {"predictions.json": [{"image": "a.jpg", "detections": []}]})

@@ -57,6 +57,11 @@ class Request:
     def no_labels(self, title: str) -> UserError:
         """The error for a set in which no label file of the format called `title` belongs to an image."""
         root, count = self.tree.root, len(self.tree.images)
+        if self.tree.drawn and not count:
+            return UserError(
+                f"The only images in {root} are those in {self.tree.drawn[0]}, which have boxes drawn on them. "
+                "Copy the original photos into the folder of their labels, or run predict again with labels=."
+            )
         archives = self.tree.files(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
         advice = f"Unpack {archives[0]} first." if archives else "Give the folder that holds both images and labels."
         return UserError(f"{root} holds no {title + ' ' if title else ''}labels for its images ({count:,}). {advice}")

@@ -21,12 +21,14 @@ class Tree:
         root: the data set's folder.
         images: the path of every image.
         inspections: the folders that `inspect` wrote inside the set. Their files repeat the set's, and are not listed.
+        drawn: the folders of pictures on which `predict` has drawn its boxes. They are not listed either.
     """
 
     def __init__(self, root: str) -> None:
         self.root = root
         self.images: list[str] = []
         self.inspections: list[str] = []
+        self.drawn: list[str] = []
         self._tops = [root]
         self._others: dict[str, list[str]] = defaultdict(list)
         self._subfolders: dict[str, list[str]] = {}
@@ -117,9 +119,11 @@ class Tree:
         with os.scandir(folder) as entries:
             listing = sorted((entry.name, entry.path, entry.is_dir()) for entry in entries)
         for name, path, is_folder in listing:
-            if name.startswith(".") or name in NOT_DATA or (name == "pictures" and _holds_predictions(folder)):
+            if name.startswith(".") or name in NOT_DATA:
                 continue
-            if is_folder:
+            if is_folder and name == "pictures" and _holds_predictions(folder):
+                self.drawn.append(path)
+            elif is_folder:
                 self._walk(path, (*route, real))
                 self._subfolders[folder].append(name)
                 if path in self._image_holders:
