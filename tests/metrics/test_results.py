@@ -130,6 +130,7 @@ REPEATED = named_images(["a/0.jpg", "b/0.jpg"], ids=["a/0.jpg", "b/0.jpg"])
         (MIXED, [1, 10, 2, "extra"], None),
         (MIXED, [1, 2, 3, 4], None),
         (MIXED, [7, 7, 7, 7], ["1.jpg", "/elsewhere/10.png", r"C:\set\002.jpg", "extra"]),
+        (MIXED, ["1.jpg", "10.jpg", "images/002.jpg", "extra.jpg"], None),
         (OVERLAPPING, [1, 2, 3], None),
         (OVERLAPPING, ["2", "3", "1"], None),
         (OVERLAPPING, [2, 3, 1], ["2.jpg", "3.jpg", "1.jpg"]),
@@ -141,9 +142,14 @@ def test_perfect_results_score_one_however_they_name_the_images(tmp_path, datase
     assert perfect_map(tmp_path, dataset, keys) == pytest.approx(1)
 
 
+def test_a_file_name_needs_no_id_beside_it(tmp_path):
+    assert perfect_map(tmp_path, OVERLAPPING, [{"file_name": f"{stem}.jpg"} for stem in (2, 3, 1)]) == pytest.approx(1)
+
+
 @pytest.mark.parametrize(
     ("dataset", "keys", "complaint"),
     [
+        (OVERLAPPING, [{}], "neither an image_id nor a file_name"),
         (OVERLAPPING, [{"image_id": stem} for stem in (2, 3, 1)], "image_id 2 could mean 3.jpg or 2.jpg"),
         (REPEATED, [{"image_id": 0, "file_name": "0.jpg"}], "several images named 0.jpg"),
         (OVERLAPPING, [{"image_id": 1, "file_name": "9.jpg"}], "no image named 9.jpg"),

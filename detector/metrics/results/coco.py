@@ -11,15 +11,16 @@ from detector.datasets.formats.coco import category_ids, image_ids
 from detector.datasets.records import Dataset, Detections, Records
 from detector.errors import UserError
 from detector.files import atomic
+from detector.media.images import IMAGE_SUFFIXES
 from detector.metrics.matching import match
 from detector.metrics.results.lookup import Id, ImageLookup
 from detector.metrics.results.rows import DECIMALS, Row, by_image, is_sound, positions
 
 
-class CocoResult(msgspec.Struct, gc=False, omit_defaults=True):
-    """One entry of a COCO results file."""
+class CocoResult(msgspec.Struct, gc=False, omit_defaults=True, kw_only=True):
+    """One entry of a COCO results file. It names its image by `file_name`, or else by `image_id`."""
 
-    image_id: int | str
+    image_id: int | str = ""
     category_id: int
     bbox: tuple[float, float, float, float]  # x, y, width, height
     score: float
@@ -37,7 +38,11 @@ def write_coco(path: Path, records: Records, detections: Sequence[Detections], d
         scores = found.scores.astype(str).astype(float)  # the shortest decimals that give the same fp32
         file_name = image_path if ids_overlap_stems else None
         for label, bbox, score in zip(found.labels.tolist(), bboxes.tolist(), scores.tolist(), strict=True):
-            results.append(CocoResult(image_id, categories[label], bbox, score, file_name))
+            results.append(
+                CocoResult(
+                    image_id=image_id, category_id=categories[label], bbox=bbox, score=score, file_name=file_name
+                )
+            )
     with atomic(path) as file:
         file.write(msgspec.json.encode(results))
 
@@ -46,6 +51,14 @@ def read_coco(path: Path, text: str, records: Records, dataset: Dataset) -> list
     """Return one `Detections` for each record, from the `text` of the file at `path`."""
     results = msgspec.json.decode(text, type=list[CocoResult], strict=False)
     lookup = ImageLookup(records)
+    for result in results:
+        if result.file_name or not isinstance(name := result.image_id, str):
+            continue
+        if not name:
+            raise UserError(f"{path} has an entry with neither an image_id nor a file_name.")
+        is_an_id = name in lookup.by_id or name in lookup.by_stem
+        if not is_an_id and os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES:
+            result.file_name = name
     ids = list(dict.fromkeys(result.image_id for result in results if not result.file_name))
     readings = lookup.readings(ids)
     if not readings:
