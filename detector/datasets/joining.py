@@ -1,7 +1,7 @@
 """Joining several data sets into one, by class name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +26,8 @@ def joined(datasets: Mapping[Path, Dataset], first_classes: Sequence[str] = ()) 
     for dataset in datasets.values():
         splits = {split: relabelled(records, dataset.classes, classes) for split, records in dataset.splits.items()}
         parts.append(_comparable_splits(splits, needs_trainval))
-    pieces = {split: [part[split] for part in parts if len(part.get(split, ()))] for split in SPLIT_ORDER}
-    return Dataset(classes, {split: _concatenated(records) for split, records in pieces.items() if records})
+    by_split = {split: [part[split] for part in parts if len(part.get(split, ()))] for split in SPLIT_ORDER}
+    return Dataset(classes, {split: Records.merged(chain(*each)) for split, each in by_split.items() if each})
 
 
 def _check_disjoint(datasets: Mapping[Path, Dataset]) -> None:
@@ -41,27 +41,12 @@ def _check_disjoint(datasets: Mapping[Path, Dataset]) -> None:
 def _comparable_splits(splits: dict[str, Records], needs_trainval: bool) -> dict[str, Records]:
     """Make one set's splits mean what the others' do, so that joining neither loses nor leaks its images."""
     val = splits.get("val")
-    if val is not None and any(_is_in(val, splits.get(other)).mean() > 0.5 for other in ("train", "test")):
+    if val is not None and any(val.listed_in(splits.get(other)).mean() > 0.5 for other in ("train", "test")):
         val = None  # only another name for that split
     train = splits.get("train")
     if train is None and "trainval" in splits:
-        train = _without(splits["trainval"], val)
+        train = splits["trainval"].take(np.flatnonzero(~splits["trainval"].listed_in(val)))
     result = {"train": train, "val": val, "trainval": splits.get("trainval"), "test": splits.get("test")}
     if needs_trainval and result["trainval"] is None and train is not None:
-        result["trainval"] = train if val is None else _concatenated([train, _without(val, train)])
+        result["trainval"] = train if val is None else Records.merged([*train, *val])
     return {split: records for split, records in result.items() if records is not None}
-
-
-def _is_in(records: Records, other: Records | None) -> np.ndarray:
-    paths = set() if other is None else set(other.paths.tolist())
-    return np.array([path in paths for path in records.paths.tolist()], bool)
-
-
-def _without(records: Records, other: Records | None) -> Records:
-    return records.take(np.flatnonzero(~_is_in(records, other)))
-
-
-def _concatenated(parts: Sequence[Records]) -> Records:
-    """The records of all parts. They keep their ids, unless two parts use the same: then paths are the ids."""
-    records = Records.of(record for part in parts for record in part)
-    return records if len(set(records.ids.tolist())) == len(records) else replace(records, ids=records.paths)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,15 @@ class Records:
             np.concatenate([np.empty(0, bool), *(r.ignore for r in rows)]),
         )
 
+    @classmethod
+    def merged(cls, images: Iterable[Record]) -> Records:
+        """Make one split of images from several. Each file is taken once, and paths replace the ids if those clash."""
+        by_path: dict[Path, Record] = {}
+        for image in images:
+            by_path.setdefault(image.path, image)
+        records = cls.of(by_path.values())
+        return records if len(set(records.ids.tolist())) == len(records) else replace(records, ids=records.paths)
+
     def __len__(self) -> int:
         return len(self.paths)
 
@@ -68,6 +77,11 @@ class Records:
         rows = np.arange(starts[-1]) + np.repeat(self.starts[:-1][chosen] - starts[:-1], counts)
         per_image = self.paths[chosen], self.ids[chosen], self.sizes[chosen]
         return Records(*per_image, starts, self.boxes[rows], self.labels[rows], self.ignore[rows])
+
+    def listed_in(self, other: Records | None) -> np.ndarray:
+        """Return [I] bool: whether `other` has each image's path too."""
+        theirs = set() if other is None else set(other.paths.tolist())
+        return np.array([path in theirs for path in self.paths.tolist()], bool)
 
 
 @dataclass(frozen=True)

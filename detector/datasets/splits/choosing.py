@@ -1,13 +1,12 @@
 """Choosing the images to train, validate and evaluate on."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from detector.console import say, warn
 from detector.datasets.layout.names import SPLITS
-from detector.datasets.records import Dataset, Record, Records
+from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits.fingerprints import identical_files
 from detector.datasets.splits.holdout import hold_out
@@ -25,7 +24,7 @@ def training_splits(dataset: Dataset, source: DataSource) -> tuple[Records, Reco
     unseen = {"test": dataset.splits.get("test"), "val": val}
     if val is train:  # the set's own val split stays fit to evaluate on, unless it is being trained on by choice
         own = dataset.splits.get("val")
-        unseen["val"] = None if own is None or np.isin(own.paths, train.paths).any() else own
+        unseen["val"] = None if own is None or own.listed_in(train).any() else own
     kept = train
     for name, records in unseen.items():
         if records is None:
@@ -63,20 +62,11 @@ def training_images(dataset: Dataset, source: DataSource) -> tuple[str, Records]
     if source.train_split in splits:
         return source.train_split, splits[source.train_split]
     if source.train_split == "trainval" and not source.given_splits and {"train", "val"} <= splits.keys():
-        return "train and val", joined([*splits["train"], *splits["val"]])
+        return "train and val", Records.merged([*splits["train"], *splits["val"]])
     for name in ("train", "trainval"):
         if name in splits and source.train_split != "val":
             return name, splits[name]
     raise UserError(f"The data set has no {source.train_split} split, only {', '.join(splits)}. Set data.train=PATH.")
-
-
-def joined(images: Iterable[Record]) -> Records:
-    """Make one split of images from several. Each file is taken once, and paths replace the ids if those clash."""
-    by_path: dict[object, Record] = {}
-    for image in images:
-        by_path.setdefault(image.path, image)
-    records = Records.of(by_path.values())
-    return records if len(set(records.ids.tolist())) == len(records) else replace(records, ids=records.paths)
 
 
 def _train_and_val(dataset: Dataset, source: DataSource) -> tuple[Records, Records]:
@@ -86,7 +76,7 @@ def _train_and_val(dataset: Dataset, source: DataSource) -> tuple[Records, Recor
     train = leave_out(train, also_in(train, test), f"{name} images that are also in test")
     if val is None:
         reason = "The set has no val split"
-    elif np.isin(val.paths, train.paths).mean() > 0.5 or (repeats_val := also_in(train, val)).all():
+    elif val.listed_in(train).mean() > 0.5 or (repeats_val := also_in(train, val)).all():
         reason = f"The val split lies inside {name}"
     elif (repeats_test := also_in(val, test)).mean() > 0.5 and not source.val:
         reason = "The val split is made of the test images"

@@ -11,7 +11,7 @@ from detector.console import say
 from detector.datasets.reading import read_dataset
 from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
-from detector.datasets.splits.choosing import also_in, joined, leave_out, named_split, usual_name
+from detector.datasets.splits.choosing import also_in, leave_out, named_split, usual_name
 from detector.datasets.splits.recording import OtherImagesError, overlap_with_training, recorded_splits
 from detector.datasets.splits.settings import saved_source
 from detector.errors import UserError
@@ -86,6 +86,6 @@ def _from_run(run: Path, dataset: Dataset, source: DataSource, name: str) -> Rec
         if name in ("train", "val", "trainval") and (recorded := recorded_splits(run, dataset, source)):
             train, val = recorded
             if name == "trainval":
-                return joined([*train, *val])
+                return Records.merged([*train, *val])
             return train if name == "train" else val
     return None

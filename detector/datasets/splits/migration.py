@@ -31,7 +31,7 @@ def splits_of_first_release(folder: Path, dataset: Dataset, source: DataSource) 
         return train, train
     val, test = dataset.splits.get("val"), dataset.splits.get("test")
     train = _without(train, test)
-    if val is not None and _listed_in(val, train).mean() <= 0.5 and (source.val or _listed_in(val, test).mean() <= 0.5):
+    if val is not None and val.listed_in(train).mean() <= 0.5 and (source.val or val.listed_in(test).mean() <= 0.5):
         val = _without(val, test)
         return _without(train, val), val
 
@@ -44,10 +44,6 @@ def splits_of_first_release(folder: Path, dataset: Dataset, source: DataSource) 
     return train.take(np.flatnonzero(~held)), train.take(np.flatnonzero(held))
 
 
-def _listed_in(records: Records, other: Records | None) -> np.ndarray:
-    return np.zeros(len(records), bool) if other is None else np.isin(records.paths, other.paths)
-
-
 def _without(records: Records, other: Records | None) -> Records:
-    shared = _listed_in(records, other)
+    shared = records.listed_in(other)
     return records if shared.all() else records.take(np.flatnonzero(~shared))

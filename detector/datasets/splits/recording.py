@@ -14,7 +14,6 @@ import numpy as np
 from detector.console import say, warn
 from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
-from detector.datasets.splits.choosing import joined
 from detector.datasets.splits.fingerprints import fingerprint
 from detector.datasets.splits.likeness import Overlap, find_overlap
 from detector.datasets.splits.migration import splits_of_first_release
@@ -103,7 +102,8 @@ def _find(recorded: Signatures, dataset: Dataset, split: str, known: set[str]) -
         contents = zip(paths, recorded.fingerprints.tolist(), strict=True)
         lost = {path: content for path, content in contents if path not in found}
         found |= _new_paths(lost, {path: fingerprint(path) for path in places.keys() - known})
-    return joined(records[index] for records, index in (places[found[path]] for path in paths if path in found))
+    located = (places[found[path]] for path in paths if path in found)
+    return Records.merged(records[index] for records, index in located)
 
 
 def _new_paths(lost: dict[str, float], unclaimed: dict[str, float]) -> dict[str, str]:
