@@ -1,10 +1,11 @@
 """Runs training through a real SLURM on this machine: pre-emption, requeueing, a failed rank, an array and a sweep.
 
   apt-get install slurmctld slurmd slurm-client munge iproute2
-  python benchmarks/slurm.py [preemption] [killed_rank] [array] [sweep]
+  python benchmarks/slurm.py [preemption] [killed_rank] [without_srun] [array] [sweep]
 
 It needs root, two cores and the slurm extra. The daemons get a temporary folder, and a network namespace that has only
-loopback, so they neither see nor disturb any other SLURM. They are stopped at the end.
+loopback, so they neither see nor disturb any other SLURM. They are stopped at the end. This SLURM keeps no accounts,
+so submitit warns that `sacct` fails.
 """
 
 import argparse
@@ -101,6 +102,14 @@ def killed_rank() -> str:
     return f"the job ended with: {message}"
 
 
+def without_srun() -> str:
+    """A batch script sees the job's two tasks, but is one process. It must not wait for a second."""
+    job = submit("--ntasks=2", "epochs=1", "trainer.devices=2", launcher=())
+    assert finish(job) == ("COMPLETED", 0)
+    assert "on 2 x cpu" in log_of(job)
+    return "the script started its own second rank"
+
+
 def array() -> str:
     """The last task of an array has the array's own job id."""
     job = submit("--array=0-1", "minutes=0.3")
@@ -126,9 +135,9 @@ def sweep() -> str:
     return "two jobs finished through submitit, one of them after a requeue"
 
 
-def submit(shape: str, length: str) -> str:
+def submit(shape: str, *keys: str, launcher: tuple[str, ...] = ("srun",)) -> str:
     output = "--output=%A_%a.log" if "array" in shape else "--output=%j.log"
-    script = shlex.join(["srun", *TRAIN, length])
+    script = shlex.join([*launcher, *TRAIN, *keys])
     return ask("sbatch", "--parsable", "--requeue", "--open-mode=append", output, shape, f"--wrap={script}")
 
 
@@ -165,7 +174,7 @@ def wait_until(what: str, has_happened: Callable[[], bool]) -> None:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (preemption, killed_rank, array, sweep)}
+    checks = {check.__name__: check for check in (preemption, killed_rank, without_srun, array, sweep)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checks", nargs="*", default=list(checks))
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)

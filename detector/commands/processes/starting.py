@@ -48,9 +48,13 @@ def connect(layout: Layout) -> Store:
     os.environ.update(NODE_RANK=str(layout.node), LOCAL_RANK=str(layout.local_rank))
     try:
         store, _, _ = next(rendezvous("env://", layout.rank, layout.world_size, timeout=START_WITHIN))
+        job = PrefixStore(f"detector/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_jobs)}", store)
+        # Wait for all, or an early failure could take the store away from a rank that is still starting.
+        job.set(f"joined/{layout.rank}", "yes")
+        job.wait([f"joined/{rank}" for rank in range(layout.world_size)], START_WITHIN)
     except (DistError, ValueError) as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         reason = str(error).splitlines()[0]
         raise UserError(f"The job's {layout.world_size} ranks could not meet at {address}: {reason}") from error
     store.set_timeout(ANSWER_WITHIN)
-    return PrefixStore(f"detector/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_jobs)}", store)
+    return job

@@ -20,9 +20,9 @@ from detector.cluster import Layout
 
 BEAT_SECONDS = 0.5
 # Silence is counted in the watcher's own beats, so that a job that was suspended as a whole carries on.
-DEAD_AFTER_BEATS, UNSTARTED_AFTER_BEATS = 60, 1200
+DEAD_AFTER_BEATS = 60
 PARTING_SECONDS = 5  # the longest that a failing job waits for a rank to take note
-UNSTARTED, LEFT = b"0", b"left"  # in place of a count of heartbeats
+LEFT = b"left"  # in place of a count of heartbeats
 
 
 class Watchdog:
@@ -32,7 +32,7 @@ class Watchdog:
         self.store, self.layout = store, layout
         self.watched = list(range(1, layout.world_size)) if layout.rank == 0 else [0]
         for rank in self.watched:
-            store.compare_set(f"beat/{rank}", "", UNSTARTED.decode())
+            store.compare_set(f"beat/{rank}", "", "0")
         self._ending = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
@@ -49,24 +49,31 @@ class Watchdog:
     def end_job(self, message: str, status: int = 1) -> NoReturn:
         """End all ranks. If several call this, the message and the exit status of the earliest count."""
         self._ending.acquire()  # never released: if this rank's other thread comes too, it waits here for the end
-        layout = self.layout
-        # Under srun all machines write to one log. Otherwise each has its own, which should say why the job ended.
-        speaks = layout.rank == 0 if layout.launcher == "srun" else layout.local_rank == 0
         try:
             earliest = self.store.compare_set("failure", "", f"{status} {message}").decode()
-            status, message = int(earliest.partition(" ")[0]), earliest.partition(" ")[2]
         except DistError:
-            message = "Error: The first rank has died, or its machine cannot be reached."
-            speaks = speaks or layout.rank == 1
-        if speaks and message:
-            print(message, file=sys.stderr)
-        sys.stdout.flush()
-        sys.stderr.flush()
+            self._exit_without_store()
+        earliest_status, _, message = earliest.partition(" ")
+        if self._speaks and message:
+            _tell(message)
         with suppress(DistError):
             self._part()
+        self._exit(int(earliest_status))
+
+    @property
+    def _speaks(self) -> bool:
+        """Under srun all machines write to one log. Otherwise each has its own, which should say why the job ended."""
+        return self.layout.rank == 0 if self.layout.launcher == "srun" else self.layout.local_rank == 0
+
+    def _exit_without_store(self) -> NoReturn:
+        if self._speaks or self.layout.rank == 1:
+            _tell("Error: The first rank has died, or its machine cannot be reached.")
+        self._exit(1)
+
+    def _exit(self, status: int) -> NoReturn:
         for worker in multiprocessing.active_children():  # the loader's workers ignore gentler signals
             worker.kill()
-        os._exit(exit_status(layout, status))  # an orderly exit would wait for the collective that is under way
+        os._exit(exit_status(self.layout, status))  # an orderly exit would wait for the collective that is under way
 
     def _part(self) -> None:
         """Stay until the message is printed, since a launcher may answer the first exit by killing the other ranks."""
@@ -88,10 +95,11 @@ class Watchdog:
                 for rank, beat in zip(self.watched, self._beats(), strict=True):
                     silence[rank] = silence[rank] + 1 if beat == latest.get(rank) and beat != LEFT else 0
                     latest[rank] = beat
-                    if silence[rank] > (UNSTARTED_AFTER_BEATS if beat == UNSTARTED else DEAD_AFTER_BEATS):
+                    if silence[rank] > DEAD_AFTER_BEATS:
                         self.end_job(f"Error: Rank {rank} has died, or its machine cannot be reached.")
         except DistError:
-            self.end_job("")
+            self._ending.acquire()
+            self._exit_without_store()
 
     def _beats(self) -> list[bytes]:
         return self.store.multi_get([f"beat/{rank}" for rank in self.watched])
@@ -103,6 +111,11 @@ class Watchdog:
 def exit_status(layout: Layout, status: int) -> int:
     """A rank that Lightning started leaves the status to its parent, which Lightning would otherwise kill."""
     return 0 if layout.launcher == "lightning" and layout.local_rank > 0 else status
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # a closed pipe must not keep the rank alive
+        print(message, file=sys.stderr, flush=True)
 
 
 def _wait_briefly(is_done: Callable[[], bool]) -> None:
