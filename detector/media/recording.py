@@ -1,9 +1,10 @@
 """Encode frames as a video that browsers play.
 
-OpenCV's packages have no H.264 encoder. PyAV's have x264, which is several times faster than OpenCV's VP8, but which is
+OpenCV's packages have no H.264 encoder. PyAV's have x264, which is faster than VP8 and makes smaller files, but which is
 under the GPL. So PyAV is optional, and it is used if it is installed.
 """
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from detector.errors import UserError
 from detector.media.resizing import resize
@@ -21,10 +23,15 @@ from detector.media.videos import silence_opencv, stored_frames
 STDERR = 2
 BT601 = 6  # FFmpeg's number for the colour space that OpenCV converts to
 KEYFRAME_SECONDS = 2
+WEBP_QUALITY = 75
+WEBP_HEADER_BYTES = 20  # those of the RIFF file and of its one chunk, which is the VP8 frame
 
 
 class WebmWriter:
     """Writes VP8 in a WebM file, without sound. The file plays as far as it goes even if it is never closed.
+
+    OpenCV's VP8 encoder has no setting for speed, and takes longer than detecting. A lossy WebP picture is a VP8
+    keyframe, and Pillow encodes one three times as fast. So OpenCV only puts those into the file.
 
     Args:
         path: the file, whose name ends in `suffix`.
@@ -35,19 +42,23 @@ class WebmWriter:
     suffix = ".webm"
 
     def __init__(self, path: Path, fps: float, size: tuple[int, int]) -> None:
-        self.path, self.size, self._written = path, size, 0
+        width, height = (max(side - side % 2, 2) for side in size)  # OpenCV writes even sides into the header
+        self.path, self.size, self._written = path, (width, height), 0
         silence_opencv()
         with _without_stderr():  # OpenCV prints that WebM has no tag for the codec, which it does not need
-            codec = cv2.VideoWriter.fourcc(*"VP80")
-            self._writer = cv2.VideoWriter(str(path.absolute()), cv2.CAP_FFMPEG, codec, fps, size)
+            codec, encoded_already = cv2.VideoWriter.fourcc(*"VP80"), [cv2.VIDEOWRITER_PROP_RAW_VIDEO, 1]
+            self._writer = cv2.VideoWriter(str(path.absolute()), cv2.CAP_FFMPEG, codec, fps, self.size, encoded_already)
         if not self._writer.isOpened():
             raise UserError(f"Cannot write the video {path}. pictures=false does without it.")
+        self._writer.set(cv2.VIDEOWRITER_PROP_KEY_FLAG, 1)
 
     def write(self, pixels: np.ndarray) -> None:
         """Add a frame of [H, W, 3] RGB uint8 pixels."""
-        bgr = cv2.cvtColor(resize(pixels, *self.size), cv2.COLOR_RGB2BGR)
+        webp = io.BytesIO()
+        Image.fromarray(resize(pixels, *self.size)).save(webp, "WEBP", quality=WEBP_QUALITY, method=0)  # the fastest
+        keyframe = np.frombuffer(webp.getvalue(), np.uint8, offset=WEBP_HEADER_BYTES)
         self._written += 1
-        if self._writer.write(bgr) is False:  # OpenCV 4 returns None, so `close` checks too
+        if self._writer.write(keyframe[None]) is False:  # OpenCV 4 returns None, so `close` checks too
             self.close()
 
     def close(self) -> None:
