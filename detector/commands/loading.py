@@ -20,19 +20,18 @@ def loading_options(cfg: DictConfig) -> Loading:
     return typed(Loading, cfg)
 
 
-def load_detector(cfg: DictConfig, device: object = None, quick_start: bool = False) -> Detector:
+def load_detector(cfg: DictConfig, device: object = None) -> Detector:
     """Open the model that the keys of conf/weights.yaml and conf/loading.yaml describe.
 
     Args:
         cfg: the command's settings.
         device: takes the place of the key `device`, if it is given.
-        quick_start: prefer a short start-up to a high throughput, since there are only a few pictures.
     """
     options = loading_options(cfg)
     if device is not None:
         options = replace(options, device=str(device))
     with _without_collection():
-        return Detector(load(options, quick_start))
+        return Detector(load(options))
 
 
 @contextmanager

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from detector.model.network import Network
 
 Pictures = Picture | Iterable[Picture] | Source | int
-MANY = 32  # from this many pictures on, the time that a faster set-up takes is won back
+MANY = 32  # from this many pictures on, the runtime works on several at once, which changes no answer
 
 
 class Detector:

@@ -11,7 +11,7 @@ import platform
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -114,31 +114,22 @@ class Loaded(NamedTuple):
     network: Callable[[], Network]  # gives the PyTorch network, for exporting
 
 
-def load(options: Loading, quick_start: bool = False) -> Loaded:
-    """Open a model.
-
-    Args:
-        options: the model's file, and how to run it.
-        quick_start: with `runtime="auto"` on a CPU, compute in fp32, and run a network in PyTorch instead of waiting
-            to convert it. This suits a process that ends after a few pictures.
-    """
+def load(options: Loading) -> Loaded:
+    """Open a model. How it runs depends only on `options` and the hardware, never on the pictures to come."""
     path = options.file()
     runtimes = EXPORT_RUNTIMES.get(path.suffix, NETWORK_RUNTIMES)
     if options.runtime not in ("auto", *runtimes):
         raise UserError(f"runtime={options.runtime} cannot run {path}. {nearest('', runtimes)}")
-    quick_start = quick_start and options.runtime == "auto" and options.precision in ("auto", "fp32")
     opener = _open_export if path.suffix in EXPORT_RUNTIMES else _open_network
-    loaded = opener(path, options, quick_start)
+    loaded = opener(path, options)
     return loaded._replace(spec=options.adjusted(loaded.spec))
 
 
-def _open_export(path: Path, options: Loading, quick_start: bool) -> Loaded:
+def _open_export(path: Path, options: Loading) -> Loaded:
     runtimes = EXPORT_RUNTIMES[path.suffix]
     name = runtimes[0] if options.runtime == "auto" else options.runtime
     if options.runtime == "auto" and "onnxruntime" in runtimes and _onnx_device(options) != "cpu":
         name = "onnxruntime"
-    if quick_start and path.suffix == ".onnx":
-        options = replace(options, precision="fp32")  # as its checkpoint would run
     spec, runtime = EXPORT_OPENERS[name](path, options)
     if options.device and _device(options) != "cpu" and " on cpu" in runtime.name:
         advice = " For CUDA, install onnxruntime-gpu." if "onnxruntime" in runtimes else ""
@@ -146,7 +137,7 @@ def _open_export(path: Path, options: Loading, quick_start: bool) -> Loaded:
     return Loaded(spec, runtime, partial(_refuse_export, path))
 
 
-def _open_network(path: Path, options: Loading, quick_start: bool) -> Loaded:
+def _open_network(path: Path, options: Loading) -> Loaded:
     if options.runtime == "onnxruntime":
         from detector.inference.runtimes.graph import to_onnx
         from detector.inference.runtimes.ort import OnnxRuntime
@@ -158,8 +149,6 @@ def _open_network(path: Path, options: Loading, quick_start: bool) -> Loaded:
         network = options.network()
         return Loaded(network.spec, _pytorch(network, device, options.precision), lambda: network)
 
-    if quick_start:
-        options = replace(options, precision="fp32")  # so the answer is the same whether or not it is in the cache
     contents = _contents(path, options)
     entry = cache.entry_for(contents.values())
     if cache.use(entry):
@@ -168,8 +157,6 @@ def _open_network(path: Path, options: Loading, quick_start: bool) -> Loaded:
         except UserError:
             cache.drop(entry)  # it is damaged, so convert the model again
     network = options.network()
-    if quick_start:
-        return Loaded(network.spec, _pytorch(network, "cpu", "fp32"), lambda: network)
     # A running training may have replaced the file since it was hashed. That network must not take the old one's entry.
     unchanged = _contents(path, options) == contents
     return Loaded(network.spec, _converted(network, options, entry if unchanged else None), lambda: network)

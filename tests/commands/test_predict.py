@@ -19,6 +19,8 @@ from detector.commands.main import main
 from detector.datasets.reading import read_dataset
 from detector.datasets.source import DataSource
 from detector.inference import sources
+from detector.inference.detector import MANY
+from detector.inference.runtimes import ov
 from detector.media import recording
 from detector.media.videos import Frame, read_frames
 from tests.inference.models import CLASSES, blob_detector, checkpoint, photo, private_folders, save, save_video, scene
@@ -72,6 +74,16 @@ def test_a_folder_with_namesakes_and_a_bad_file(predict, checkpoint, capsys):
     assert all(part in printed for part in ("0.jpg", "0.png", "2 of the files"))
     with pytest.raises(SystemExit, match="never overwritten"):
         predict("source=in")
+
+
+def test_a_picture_gets_the_same_answer_alone_and_among_many(checkpoint, monkeypatch):
+    monkeypatch.setattr(ov, "SMALL_MODEL_BYTES", 0)  # so that it computes in bf16 where the processor can
+    paths = [save(Path("in", f"{index:02}.png"), photo(index=index % 3)) for index in range(MANY)]
+    for source, out in ((paths[0], "alone"), ("in", "many")):
+        main(["predict", f"weights={checkpoint}", f"source={source}", f"out={out}", "pictures=false", "device=cpu"])
+    [alone], [among_many, *_] = (json.loads(Path(out, "predictions.json").read_text()) for out in ("alone", "many"))
+    assert alone["detections"]
+    assert alone == among_many == Detector.load(checkpoint, device="cpu").predict(paths[0])[0].to_dict()
 
 
 @pytest.mark.parametrize("kind", ["yolo", "voc", "coco", "labelme"])
@@ -155,6 +167,7 @@ def frames_until(number, count=20):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_camera_run_and_keeps_its_results(predict, suffix, monkeypatch, number):
     monkeypatch.setattr(sources, "read_live_frames", frames_until(number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     before = signal.getsignal(number)
     assert len(predict("source=0")) == 20
     assert cv2.VideoCapture(f"out/videos/camera{suffix}").get(cv2.CAP_PROP_FRAME_COUNT) == 20

@@ -12,7 +12,6 @@ from PIL import Image
 
 from detector import Detector, UserError
 from detector.inference.detector import MANY
-from detector.inference.loading import Loading, load
 from detector.inference.runtimes import cache, graph
 from detector.model.checkpoint import save_checkpoint
 from tests.inference.models import assert_same, blob_detector, photo, save, scene, small_network
@@ -135,18 +134,21 @@ def test_a_loaded_model_never_reads_its_files_again(checkpoint, tmp_path, name):
             assert_same(Detector.load(detector.export(f"again{number}.onnx")).predict(MIXED), expected)
 
 
-def test_a_quick_start_converts_nothing_and_the_cache_follows_content(checkpoint, tmp_path):
-    def runtime():
-        return load(Loading(tmp_path / "copy.ckpt", device="cpu"), quick_start=True).runtime.name
+def test_the_cache_follows_content(checkpoint, tmp_path, capsys):
+    def is_converted_anew():
+        capsys.readouterr()
+        assert Detector.load(tmp_path / "copy.ckpt", device="cpu").runtime.name.startswith("OpenVINO")
+        return "Converting" in capsys.readouterr().out
 
     Detector.load(checkpoint, runtime="openvino")
     shutil.copy(checkpoint, tmp_path / "copy.ckpt")
-    assert runtime() == "OpenVINO on cpu, fp32"
+    assert not is_converted_anew()
     save_checkpoint(tmp_path / "copy.ckpt", small_network(seed=1))
-    assert runtime() == "PyTorch on cpu, fp32"
+    assert is_converted_anew()
     shutil.copy(checkpoint, tmp_path / "copy.ckpt")
     cache.entry_for([checkpoint.read_bytes()]).write_text("<damaged")
-    assert runtime() == "PyTorch on cpu, fp32"
+    assert is_converted_anew()
+    assert not is_converted_anew()
 
 
 def test_the_cache_depends_on_the_code_that_converts():

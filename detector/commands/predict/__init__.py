@@ -36,7 +36,6 @@ from detector.commands.predict.writing import LabelFormat, Writer
 from detector.console import console, say, warn
 from detector.errors import UserError
 from detector.files import new_folder
-from detector.inference.detector import MANY
 from detector.inference.postprocess import Postprocess
 from detector.inference.result import Result
 from detector.inference.sources import Source, fail
@@ -65,7 +64,7 @@ def run(cfg: DictConfig) -> None:
     source = Source.find(options.source, options.every)
     if not source.videos and (options.track or options.every > 1):
         warn(f"track= and every= apply to videos, and {options.source} has none.")
-    detector = load_detector(cfg, quick_start=source.length is not None and source.length < MANY)
+    detector = load_detector(cfg)
     spec = detector.spec
     conf = spec.conf if settings.conf is None else settings.conf
     summary = Summary(conf, max_det=None if spec.tile else settings.max_det)
