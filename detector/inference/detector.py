@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
+from itertools import chain, islice
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
@@ -165,11 +168,7 @@ class Detector:
         if wanted is not None:
             limit = None if self.spec.tile else max_det
             results = (result[np.flatnonzero(np.isin(result.labels, wanted))[:limit]] for result in results)
-        if track:
-            from detector.inference.tracking import tracked
-
-            results = tracked(results, one_video=source is None)
-        return results
+        return _tracked(results, one_video=source is None) if track else results
 
     def evaluate(self, data: str | PathLike[str] | DataSource | None = None, split: str | None = None) -> Scores:
         """Score the model on labelled images as `detector evaluate` does, without writing any file.
@@ -224,6 +223,14 @@ class Detector:
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes at size {self.spec.size}; {self.runtime.name}>"
+
+
+def _tracked(results: Iterator[Result], one_video: bool) -> Iterator[Result]:
+    """Track objects. Importing the tracker takes half a second, so the model compiles and starts meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        tracking = pool.submit(import_module, "detector.inference.tracking")
+        first = list(islice(results, 1))
+    yield from tracking.result().tracked(chain(first, results), one_video)
 
 
 def _source(images: Pictures, every: int = 1) -> Source | None:

@@ -3,13 +3,16 @@
 Norfair predicts each object's centre with a Kalman filter, and pairs objects with detections, the closest first. We
 say what "close" means for boxes. A new object gets an id only once it has been seen in a few frames, so that a false
 detection in a single frame is not counted. Its first frames are held back until then, so that they get the id too.
+
+Two things would otherwise count an object twice. As it slips behind another, its box shrinks and seems to slow down, so
+we also look for it on the course that it had in full view. And where objects meet, a model often puts a box on both.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import replace
+from itertools import count, groupby
 from typing import NamedTuple
 
 import norfair
@@ -21,7 +24,7 @@ from detector.inference.result import Result
 from detector.media.videos import DEFAULT_FPS, Frame
 
 MEMORY_SECONDS = 2.0  # an object keeps its id while it is hidden for up to this long
-TRAIL_SECONDS = 2.0
+TRAIL_SECONDS = 2.0  # the sightings of this long also give an object's size and course
 CONFIRMATION_SECONDS, MAX_CONFIRMATION_FRAMES = 0.2, 3
 MAX_HELD_FRAMES = 8
 # How far a detection may lie from an object's predicted centre, in multiples of the object's size.
@@ -30,8 +33,12 @@ NEW_REACH = 2.0  # after one sighting, the object's speed is still unknown
 HIDDEN_REACH = 1.5  # reached after half of MEMORY_SECONDS out of sight
 OTHER_CLASS_REACH = 0.5  # a model may waver between two classes for one object
 SECOND_OPINION_IOU = 0.5  # or give it a box of each class at once
-SIZE_DECAY = 0.95  # each frame. An object that slips behind another keeps its size for a while, though its box shrinks.
-SIZE_COST, OTHER_CLASS_COST = 0.25, 0.5
+BLEND_COVER, BLEND_PART = 0.5, 0.1  # a box lies across objects if they cover this much of it in all, and this much each
+PART_INSIDE, PART_SIDE = 0.4, 0.6  # or take the part of it that shows for another class. A part spans it one way.
+SIZE_QUANTILE = 0.75  # of an object's latest boxes, more are too small, as it is partly hidden, than too large
+FULL_VIEW_TOLERANCE = 0.15  # a box shows its whole object if both sides are within this fraction of the object's size
+COURSE_SIGHTINGS = 25
+SIZE_COST, OTHER_CLASS_COST, DOUBT_COST = 0.25, 0.5, 1.0
 NO_MATCH = 1e6
 
 
@@ -60,16 +67,36 @@ class _Sighting(NamedTuple):
     row: int  # its index in the frame's result
 
 
-@dataclass
 class _Track:
     """What we keep about an object, beside Norfair's estimate of its position."""
 
-    estimate: norfair.TrackedObject
-    trail: deque[np.ndarray]
-    size: np.ndarray = field(default_factory=lambda: np.zeros(2))  # width and height
-    label: int = -1
-    last_step: int = -1
-    sightings: int = 0
+    def __init__(self, estimate: norfair.TrackedObject, trail_length: int) -> None:
+        self.estimate, self.trail_length = estimate, trail_length
+        self.steps = np.empty(0, int)  # of the latest sightings
+        self.centres, self.sizes = np.empty((0, 2)), np.empty((0, 2))
+        self.size = np.zeros(2)  # the width and height in full view
+        self.label, self.score = -1, 0.0
+        self.id: int | None = None  # given once the object is confirmed
+        self._start, self._velocity = np.zeros(2), np.zeros(2)  # the course: its centre at step 0, and pixels a step
+
+    def add(self, step: int, centre: np.ndarray, size: np.ndarray) -> None:
+        """Record a sighting, and update the object's size and course."""
+        kept = slice(1 - self.trail_length, None)
+        self.steps = np.append(self.steps[kept], step)
+        self.centres = np.concatenate([self.centres[kept], [centre]])
+        self.sizes = np.concatenate([self.sizes[kept], [size]])
+        self.size = np.sort(self.sizes, axis=0)[int(SIZE_QUANTILE * len(self.sizes))]
+        is_whole = (np.abs(self.sizes / self.size - 1) < FULL_VIEW_TOLERANCE).all(axis=1)
+        if not is_whole[-1]:
+            return
+        first = np.flatnonzero(is_whole)[-COURSE_SIGHTINGS:][0]
+        if self.steps[first] < step:
+            self._velocity = (centre - self.centres[first]) / (step - self.steps[first])
+        self._start = centre - step * self._velocity
+
+    def on_course(self, step: int) -> np.ndarray:
+        """Return where the object's centre is if it has kept the speed that it last had in full view."""
+        return self._start + step * self._velocity
 
 
 class _HeldFrame(NamedTuple):
@@ -97,6 +124,7 @@ class _Tracker(Distance):
         self.norfair.distance_function = self
         self.tracks: dict[int | None, _Track] = {}  # by Norfair's `initializing_id`, which every object has
         self.step = -1
+        self._ids = count(1)
 
     def follow(self, results: Iterable[Result]) -> Iterator[Result]:
         held: deque[_HeldFrame] = deque()
@@ -106,7 +134,7 @@ class _Tracker(Distance):
                 yield _with_ids(held.popleft())
         if self.step + 1 < self.confirmation:  # so short a video can confirm nothing
             for track in self.tracks.values():
-                track.estimate.id = track.estimate.initializing_id
+                track.id = next(self._ids)
         yield from map(_with_ids, held)
 
     def _update(self, result: Result) -> _HeldFrame:
@@ -116,22 +144,39 @@ class _Tracker(Distance):
         self.norfair.update(
             [norfair.Detection(centre[None], data=_Sighting(self.step, row)) for row, centre in enumerate(self.centres)]
         )
+        self._forget_duplicates()
         frame, known, self.tracks = _HeldFrame(result, {}, {}), self.tracks, {}
         for estimate in self.norfair.tracked_objects:
-            track = known.get(estimate.initializing_id) or _Track(estimate, deque(maxlen=self.trail_length))
+            track = known.get(estimate.initializing_id) or _Track(estimate, self.trail_length)
             self.tracks[estimate.initializing_id] = track
+            if track.id is None and not estimate.is_initializing:
+                track.id = next(self._ids)
             step, row = estimate.last_detection.data
             if step == self.step:
-                track.size = np.maximum(self.sizes[row], SIZE_DECAY * track.size)
-                track.label, track.last_step = result.labels[row], step
-                track.sightings += 1
-                track.trail.append(self.centres[row])
-                frame.tracks[row], frame.trails[row] = track, np.array(track.trail)
+                track.add(step, self.centres[row], self.sizes[row])
+                track.label, track.score = result.labels[row], result.scores[row]
+                frame.tracks[row], frame.trails[row] = track, track.centres
         return frame
 
+    def _forget_duplicates(self) -> None:
+        """Drop the objects without an id whose box in this frame shows an object that has another box."""
+        newcomers = {
+            estimate.last_detection.data.row: estimate
+            for estimate in self.norfair.tracked_objects
+            if estimate.last_detection.data.step == self.step and not self._has_id(estimate)
+        }
+        if rows := list(newcomers):
+            for row in np.compress(self._second_opinions(rows) | self._blends(rows), rows):
+                self.norfair.tracked_objects.remove(newcomers[row])
+
+    def _has_id(self, estimate: norfair.TrackedObject) -> bool:
+        track = self.tracks.get(estimate.initializing_id)
+        return track is not None and track.id is not None
+
     def _awaits_confirmation(self, frame: _HeldFrame) -> bool:
-        estimates = (track.estimate for track in frame.tracks.values())
-        return any(estimate.id is None and estimate.hit_counter_is_positive for estimate in estimates)
+        return any(
+            track.id is None and track.estimate.initializing_id in self.tracks for track in frame.tracks.values()
+        )
 
     def get_distances(self, objects: Sequence[norfair.TrackedObject], candidates: Sequence | None) -> np.ndarray:
         """Return the [detections, objects] cost of each pairing, which is `NO_MATCH` where it is implausible."""
@@ -141,17 +186,20 @@ class _Tracker(Distance):
         tracks = [self.tracks[estimate.initializing_id] for estimate in objects]
         predicted = np.concatenate([estimate.estimate for estimate in objects])
         track_sizes, sizes = np.array([track.size for track in tracks]), self.sizes[rows, None]
-        offsets = np.linalg.norm((self.centres[rows, None] - predicted) / np.maximum(track_sizes, sizes), axis=2)
+        on_course = np.array([track.on_course(self.step) for track in tracks])
+        shifts = self.centres[rows, None] - np.stack([predicted, on_course])[:, None]  # [2, detections, objects, 2]
+        offsets = np.linalg.norm(shifts / np.maximum(track_sizes, sizes), axis=3).min(axis=0)
         resizing = np.abs(np.log(sizes / track_sizes)).mean(axis=2)
         is_other_class = self.result.labels[rows, None] != [track.label for track in tracks]
 
         reach = np.array([self._reach(track, centre) for track, centre in zip(tracks, predicted, strict=True)])
-        is_plausible = np.where(
-            is_other_class, offsets + resizing < np.minimum(reach, OTHER_CLASS_REACH), offsets < reach
-        )
-        if objects[0].is_initializing:  # Norfair offers them the detections that no object with an id has taken
-            is_plausible[self._second_opinions(rows)] = False
+        is_part = self._covered(rows, tracks) > PART_INSIDE
+        is_part &= (sizes > PART_SIDE * track_sizes).any(axis=2)
+        is_close_for_other_class = is_part | (offsets + resizing < OTHER_CLASS_REACH)
+        is_close_for_other_class[self._second_opinions(rows)] = False
+        is_plausible = (offsets < reach) & (~is_other_class | is_close_for_other_class)
         costs = offsets + SIZE_COST * resizing + np.where(is_other_class, OTHER_CLASS_COST, 0)
+        costs += DOUBT_COST * (1 - self.result.scores[rows, None])  # of two near boxes, an object takes the surer
         return np.where(is_plausible, costs, NO_MATCH)
 
     def _second_opinions(self, free_rows: list[int]) -> np.ndarray:
@@ -161,10 +209,27 @@ class _Tracker(Distance):
         is_same_object = (overlaps(boxes[free_rows], boxes) > SECOND_OPINION_IOU) & (labels[free_rows, None] != labels)
         return (comes_first & is_same_object).any(axis=1)
 
+    def _blends(self, free_rows: list[int]) -> np.ndarray:
+        """Return a mask of the free detections that lie across several known objects, which all score higher."""
+        known = [track for track in self.tracks.values() if track.id is not None]
+        covered = self._covered(free_rows, known)
+        area_ratios = self.sizes[free_rows].prod(axis=1, keepdims=True) / [track.size.prod() for track in known]
+        overlaps_well = np.minimum(covered, covered * area_ratios) > BLEND_PART
+        is_across = overlaps_well & (self.result.scores[free_rows, None] < [track.score for track in known])
+        return (is_across.sum(axis=1) > 1) & (covered.sum(axis=1, where=is_across) > BLEND_COVER)
+
+    def _covered(self, rows: list[int], tracks: list[_Track]) -> np.ndarray:
+        """Return the [detections, objects] fraction of each box that lies where each object is expected."""
+        centres = np.reshape([track.on_course(self.step) for track in tracks], (-1, 2))
+        halves = np.reshape([track.size for track in tracks], (-1, 2)) / 2
+        boxes = self.result.boxes[rows, None]
+        shared = np.minimum(boxes[..., 2:], centres + halves) - np.maximum(boxes[..., :2], centres - halves)
+        return (shared.clip(min=0) / self.sizes[rows, None]).prod(axis=2)
+
     def _reach(self, track: _Track, predicted: np.ndarray) -> float:
-        hidden_for = self.step - track.last_step - 1
+        hidden_for = self.step - track.steps[-1] - 1
         if not hidden_for:
-            return NEW_REACH if track.sightings == 1 else REACH
+            return NEW_REACH if len(track.steps) == 1 else REACH
         (x, y), (width, height) = predicted, self.result.size
         if not (0 <= x <= width and 0 <= y <= height):
             return 0  # it has left the picture, so whatever enters there is another object
@@ -172,6 +237,6 @@ class _Tracker(Distance):
 
 
 def _with_ids(frame: _HeldFrame) -> Result:
-    rows = sorted(row for row, track in frame.tracks.items() if track.estimate.id is not None)
-    ids = np.array([frame.tracks[row].estimate.id for row in rows], np.int64)
+    rows = sorted(row for row, track in frame.tracks.items() if track.id is not None)
+    ids = np.array([frame.tracks[row].id for row in rows], np.int64)
     return replace(frame.result[rows], tracks=ids, trails=tuple(frame.trails[row] for row in rows))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
@@ -5,13 +6,15 @@ import pytest
 
 from detector.inference.result import Result
 from detector.inference.tracking import MAX_HELD_FRAMES, tracked
+from detector.media.videos import Frame
 from tests.inference.models import CLASSES, blob_detector, save_video, scene
 
 
-def result(boxes, labels=None):
+def result(boxes, labels=None, scores=None):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
     labels = np.array(labels or [0] * len(boxes), np.int64)
-    return Result(boxes, np.full(len(boxes), 0.9, np.float32), labels, CLASSES, "frame.jpg", (640, 480))
+    scores = np.array(scores or [0.9] * len(boxes), np.float32)
+    return Result(boxes, scores, labels, CLASSES, "frame.jpg", (640, 480))
 
 
 def square(x, y, side=40):
@@ -78,6 +81,31 @@ def test_a_small_object_on_a_large_one_is_another_object():
 def test_an_object_that_enters_where_another_left_is_a_new_one():
     leaving = [result([[x, 100, min(x + 40, 640), 140]]) for x in range(540, 640, 8)]
     assert {track for found in ids([*leaving, *[result([])] * 10, *leaving[::-1]]) for track in found} == {1, 2}
+
+
+@pytest.mark.parametrize("speed", [2, 3, 6])
+@pytest.mark.parametrize("label_of_a_part", [0, 1])
+def test_an_object_whose_box_shrinks_as_it_passes_behind_a_wall_keeps_its_id(speed, label_of_a_part):
+    def seen(x):
+        left, right = (x, min(x + 50, 200)) if x < 200 else (max(x, 300), x + 50)
+        if right - left < 15:
+            return result([])
+        return result([[left, 100, right, 150]], [0 if right - left > 25 else label_of_a_part])
+
+    assert {track for found in ids(map(seen, range(50, 400, speed))) for track in found} == {1}
+
+
+@pytest.mark.parametrize("fps", [30, 5])
+def test_a_weaker_box_across_two_objects_is_not_a_third(fps):
+    pair = [square(100, 100), square(135, 110)]
+    results = [result(pair)] * 5 + [result([*pair, square(118, 105)], scores=[0.9, 0.9, 0.6])] * 10
+    frames = (replace(found, picture=Frame("a.mp4", number, fps, None)) for number, found in enumerate(results))
+    assert ids(frames) == [[1, 2]] * 15
+
+
+def test_a_weaker_object_beside_one_other_is_counted():
+    results = [result([square(100, 100)])] * 5 + [result([square(100, 100), square(118, 105)], scores=[0.9, 0.6])] * 5
+    assert ids(results)[-1] == [1, 2]
 
 
 def test_a_small_fast_object_is_followed():
