@@ -51,18 +51,31 @@ def detect_many(
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Generator[U, None, None]:
-    """Work like `map`, but call `function` on other threads, at most `depth` items ahead of the reader."""
+    """Work like `map`, but call `function` on other threads, at most `depth` items ahead of the reader.
+
+    An error from `items` is raised in its turn, after the results of the items before it.
+    """
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
+        for future in _submitted(pool, function, items):
+            pending.append(future)
             if len(pending) > depth:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _submitted(pool: ThreadPoolExecutor, function: Callable[[T], U], items: Iterable[T]) -> Iterator[Future[U]]:
+    try:
+        for item in items:
+            yield pool.submit(function, item)
+    except Exception as error:
+        failed: Future[U] = Future()
+        failed.set_exception(error)
+        yield failed
 
 
 def _try_to_prepare(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
@@ -76,19 +89,25 @@ def _try_to_prepare(picture: Picture, spec: ModelSpec) -> Prepared | UserError:
 def _chunks(items: Iterable[Prepared | UserError], views: int, on_error: OnError) -> Iterator[list[Prepared]]:
     """Group pictures until they have at least `views` views between them."""
     chunk: list[Prepared] = []
-    for item in items:
-        if isinstance(item, UserError):
-            on_error(item)
-            continue
-        chunk.append(item)
-        if sum(len(picture.views) for picture in chunk) >= views:
-            yield chunk
-            chunk = []
+    try:
+        for item in items:
+            if isinstance(item, UserError):
+                on_error(item)
+                continue
+            chunk.append(item)
+            if sum(len(picture.views) for picture in chunk) >= views:
+                yield chunk
+                chunk = []
+    except Exception:
+        if chunk:
+            yield chunk  # the pictures before an error still get their results
+        raise
     if chunk:
         yield chunk
 
 
 def detect_prepared(chunk: list[Prepared], spec: ModelSpec, runtime: Runtime, settings: Postprocess) -> list[Result]:
+    """Run the network on the views of some pictures, and return each picture's result."""
     found = iter(_run([view for picture in chunk for view in picture.views], runtime, settings, spec.voting))
     results = []
     for picture, size, views in chunk:

@@ -134,6 +134,20 @@ def test_a_loaded_model_never_reads_its_files_again(checkpoint, tmp_path, name):
             assert_same(Detector.load(detector.export(f"again{number}.onnx")).predict(MIXED), expected)
 
 
+@pytest.mark.parametrize("runtime", ["torch", "openvino"])
+def test_the_pictures_before_an_error_still_get_their_results(checkpoint, runtime):
+    def failing_camera():
+        yield from MIXED
+        raise ConnectionError
+
+    detector = Detector.load(checkpoint, runtime=runtime)
+    for pictures, error in ((failing_camera(), ConnectionError), ([*MIXED, b"junk"], UserError)):
+        results = detector.stream(pictures)
+        assert len(list(islice(results, len(MIXED)))) == len(MIXED)
+        with pytest.raises(error):
+            next(results)
+
+
 def test_the_cache_follows_content(checkpoint, tmp_path, capsys):
     def is_converted_anew():
         capsys.readouterr()
