@@ -1,6 +1,6 @@
 """Encode frames as a video that browsers play.
 
-OpenCV's packages have no H.264 encoder. PyAV's have x264, which is faster than VP8 and makes smaller files, but which is
+OpenCV's packages have no H.264 encoder. PyAV's have x264, which is faster than VP8 and makes smaller files, but is
 under the GPL. So PyAV is optional, and it is used if it is installed.
 """
 
