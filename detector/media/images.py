@@ -36,6 +36,7 @@ DECODING_ERRORS = (
     Image.DecompressionBombError,
 )
 START_OF_JPEG, END_OF_JPEG = b"\xff\xd8", b"\xff\xd9"
+STARTS_OF_TIFF = (b"II*\0", b"MM\0*")
 # EXIF orientation -> how stored pixels become upright: (swap the axes, then mirror x, then mirror y).
 TURNS = {
     1: (False, False, False),
@@ -71,6 +72,7 @@ class Header(NamedTuple):
     height: int
     orientation: int = 1
     plain_jpeg: bool = False  # grey or colour, which OpenCV decodes as Pillow does
+    needs_opencv: bool = False  # Pillow would lose its depth or cannot open it, as with 16-bit or float colour
 
     @property
     def displayed(self) -> tuple[int, int]:
@@ -141,14 +143,13 @@ def _decode(content: bytes, header: Header, long_side: int | None) -> np.ndarray
         flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduced
         if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
             return _upright(pixels, header.orientation)
+    if header.needs_opencv:
+        if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
+            raise ValueError("OpenCV cannot decode the image")
+        return _upright(_array_as_rgb(swap_red_and_blue(pixels)), header.orientation)
     if content.startswith(START_OF_JPEG):
         content = _ended(content)
     with Image.open(io.BytesIO(content)) as image:
-        if _has_16_bit_colour(image):  # Pillow would keep only the top 8 bits, which a 10-bit camera leaves empty
-            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-            if pixels is None:
-                raise ValueError("OpenCV cannot decode the image")
-            return _upright(_array_as_rgb(swap_red_and_blue(pixels)), header.orientation)
         image.draft(None, (max(header.width // scale, 1), max(header.height // scale, 1)))
         return as_rgb(image)
 
@@ -212,15 +213,37 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _header(file: IO[bytes]) -> Header:
-    if not (header := _bare_jpeg_header(file)):
-        with Image.open(file) as image:
-            # Pillow gives a TIFF's size already turned, and decodes a whole PNG in search of late EXIF data.
-            upright = image.format == "TIFF" or (image.format == "PNG" and not _png_has_metadata(image, file))
-            plain_jpeg = image.format in ("JPEG", "MPO") and image.mode != "CMYK"
-            _check_pixels(*image.size)
-            header = Header(*image.size, 1 if upright else _orientation(image), plain_jpeg)
+    try:
+        header = _bare_jpeg_header(file) or _pillow_header(file)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(4) not in STARTS_OF_TIFF:
+            raise
+        header = _deep_tiff_header(file)
     _check_pixels(header.width, header.height)
     return header
+
+
+def _pillow_header(file: IO[bytes]) -> Header:
+    with Image.open(file) as image:
+        # Pillow gives a TIFF's size already turned, and decodes a whole PNG in search of late EXIF data.
+        upright = image.format == "TIFF" or (image.format == "PNG" and not _png_has_metadata(image, file))
+        plain_jpeg = image.format in ("JPEG", "MPO") and image.mode != "CMYK"
+        is_deep = _has_16_bit_colour(image)
+        _check_pixels(*image.size)
+        return Header(*image.size, 1 if upright else _orientation(image), plain_jpeg, needs_opencv=is_deep)
+
+
+def _deep_tiff_header(file: IO[bytes]) -> Header:
+    """Read the header of a TIFF whose pixels Pillow has no mode for, such as float colour. OpenCV turns it upright."""
+    file.seek(0)
+    tags = Image.Exif()
+    tags.load_from_fp(file)
+    width, height = int(tags.get(ExifTags.Base.ImageWidth, 0)), int(tags.get(ExifTags.Base.ImageLength, 0))
+    if not width or not height:
+        raise ValueError("The TIFF file has no size")
+    swaps_axes, _, _ = TURNS.get(tags.get(ExifTags.Base.Orientation, 1), TURNS[1])
+    return Header(height, width, needs_opencv=True) if swaps_axes else Header(width, height, needs_opencv=True)
 
 
 def _bare_jpeg_header(file: IO[bytes]) -> Header | None:

@@ -67,3 +67,14 @@ def test_16_bit_colour_comes_out_upright(tmp_path):
     cv2.imwriteWithMetadata(str(path := tmp_path / "a.png"), COLOUR[..., ::-1].astype(np.uint16) * 4, *metadata)
     assert read_header(path).displayed == (64, 256)
     assert_shows(read_image(path)[0], np.rot90(COLOUR, -1))
+
+
+@pytest.mark.parametrize(("picture", "kind"), [(COLOUR, np.float32), (COLOUR, np.float64), (RAMP, np.float64)])
+def test_a_float_tiff_that_pillow_cannot_open_is_read(tmp_path, picture, kind):
+    values = picture.astype(kind) / 255
+    values[picture == 255] = 1.07
+    uncompressed = [cv2.IMWRITE_TIFF_COMPRESSION, 1]
+    cv2.imwrite(str(path := tmp_path / "a.tif"), values[..., ::-1] if values.ndim == 3 else values, uncompressed)
+    pixels, size = read_image(path)
+    assert size == read_header(path).displayed == (256, 64)
+    assert_shows(pixels, picture)
