@@ -13,6 +13,7 @@ from PIL import Image, ImageSequence
 
 from detector.console import warn
 from detector.errors import UserError
+from detector.media.containers import breaks_off, is_fragmented, is_shorter_than_announced
 from detector.media.images import DECODING_ERRORS, IMAGE_SUFFIXES, as_rgb
 
 COUNTED_SUFFIXES = {".3g2", ".3gp", ".avi", ".f4v", ".m4v", ".mov", ".mp4", ".qt"}  # their headers count every frame
@@ -26,11 +27,11 @@ DEFAULT_FPS = 30.0  # for a source that does not say
 MAX_FPS = 1000
 TIMEOUT_SECONDS = 15  # a silent stream ends instead of hanging
 MAX_FAILURES = 2000  # after so many failed reads in a row, a video has ended; each takes microseconds
-MAX_SOUND_OVERHANG = 2  # the seconds by which the sound may outlast the pictures of an intact file
+# The sound of an intact file may outlast its pictures, but by no more than either of these.
+MAX_OVERHANG_SECONDS, MAX_OVERHANG_FRACTION = 2, 0.25
 RARE = 0.05  # where more of the intervals between frames are long, the frame rate is variable
 # With these, stored frames that never appear are taken as damaged. With newer ones, damage shows in `stored_frames`.
 OLD_CODECS = {cv2.VideoWriter.fourcc(*code) for code in ("FMP4", "MJPG")}
-MATROSKA_SEGMENT = b"\x18\x53\x80\x67\x01"  # the id of the element that holds the rest, and the start of its length
 
 
 class Frame(NamedTuple):
@@ -86,8 +87,8 @@ def read_frames(name: str, every: int = 1) -> Iterator[Frame]:
     yield from reader.frames(every)
     if lost := reader.lost + _lost_without_failure(reader):
         warn(f"{name} is damaged or was cut short: {lost:,} of its {reader.decoded + lost:,} frames were lost.")
-    elif _is_cut_matroska(name):
-        warn(f"{name} was cut short after {reader.decoded:,} frames.")
+    if breaks_off(name) or (not lost and is_shorter_than_announced(name)):
+        warn(f"{name} is damaged or was cut short: any frames after the first {reader.decoded:,} were lost.")
 
 
 class FrameReader:
@@ -115,6 +116,8 @@ class FrameReader:
         finally:
             self.capture.release()
         if not self.decoded:
+            if os.path.isfile(self.name):
+                raise UserError(f"No frame could be read from {name}. It is damaged, cut short, or not a video.")
             what = f"camera {name}" if name.isdecimal() else name
             raise UserError(f"No frame could be read from {what}. Check that a video player can show it.")
 
@@ -197,21 +200,14 @@ def _lost_without_failure(reader: FrameReader) -> int:
 
 
 def _ends_early(reader: FrameReader, shortfall: int) -> bool:
-    stored = stored_frames(reader.name)
-    if suffix_of(reader.name) in COUNTED_SUFFIXES:
+    """Return whether the `shortfall` frames between the last one and the announced end were lost."""
+    stored, announced = stored_frames(reader.name), reader.announced or 0
+    if suffix_of(reader.name) in COUNTED_SUFFIXES and not is_fragmented(reader.name):
         # An editor that trims a clip without encoding it anew leaves hidden frames in the file.
-        return stored < (reader.announced or 0) or reader.codec in OLD_CODECS
+        return stored < announced or reader.codec in OLD_CODECS
     holds_more = stored > reader.decoded + reader.lost
-    return holds_more or _is_cut_matroska(reader.name) or shortfall > MAX_SOUND_OVERHANG * reader.fps
-
-
-def _is_cut_matroska(name: str) -> bool:
-    """Return whether a Matroska or WebM file is shorter than its header says."""
-    with open(name, "rb") as file:
-        _, found, rest = file.read(128).partition(MATROSKA_SEGMENT)
-    length = rest[:7]
-    is_known = bool(found) and length != b"\xff" * 7  # a live recording leaves it open
-    return is_known and int.from_bytes(length) > os.path.getsize(name)
+    overhang = min(MAX_OVERHANG_SECONDS * reader.fps, MAX_OVERHANG_FRACTION * announced)
+    return holds_more or is_shorter_than_announced(reader.name) or shortfall > overhang
 
 
 def _animation_frames(name: str, every: int) -> Iterator[Frame]:

@@ -1,11 +1,13 @@
 import re
 import struct
+from contextlib import closing
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from detector.errors import UserError
+from detector.media.recording import Mp4Writer
 from detector.media.videos import frame_count, is_video, read_frames
 from tests.inference.models import photo, save_video
 
@@ -55,6 +57,29 @@ def test_a_file_that_was_cut_short_says_how_much_is_missing(tmp_path, capsys, su
     read = numbers(path)
     assert 20 < len(read) < 60
     assert warned_of(capsys) == [60 - len(read)]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("ts", "mp4v"), ("m2ts", "mp4v"), ("wmv", "WMV2"), ("flv", "FLV1")])
+def test_other_containers_say_that_they_were_cut_short(tmp_path, capsys, suffix, codec):
+    content = (path := save_video(tmp_path / f"a.{suffix}", FRAMES, codec)).read_bytes()
+    assert len(numbers(path)) == 60
+    assert not capsys.readouterr().out
+    path.write_bytes(content[: len(content) * 2 // 3 | 1])
+    assert 20 < len(numbers(path)) < 60
+    assert "cut short" in capsys.readouterr().out
+
+
+def test_a_fragmented_mp4_file_says_that_it_was_cut_short(tmp_path, capsys):
+    pytest.importorskip("av")
+    with closing(Mp4Writer(path := tmp_path / "a.mp4", 12, (160, 120))) as writer:
+        for frame in FRAMES:
+            writer.write(frame)
+    assert len(numbers(path)) == 60
+    assert not capsys.readouterr().out
+    content = path.read_bytes()
+    path.write_bytes(content[: content.index(b"mdat", len(content) // 2) + 50])
+    assert 20 < len(numbers(path)) < 60
+    assert "cut short" in capsys.readouterr().out
 
 
 def test_frames_that_the_container_skips_are_counted(tmp_path, capsys):
