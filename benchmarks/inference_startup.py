@@ -35,7 +35,7 @@ def main() -> None:
         models = {"ONNX": folder / "model.onnx", "OpenVINO": folder / "model.xml"}
         for path in models.values():
             run(*DETECTOR, "export", f"weights={args.weights}", f"out={path}")
-        models |= {"Checkpoint": args.weights, CACHED: args.weights}
+        models |= {"Checkpoint, on its first use": args.weights, CACHED: args.weights}
         ours = [*DETECTOR, "predict", f"source={args.image}", f"size={args.size}"]
         peer = [args.peers.with_name("yolo"), "predict", f"source={args.image}", f"imgsz={args.size}"]
         os.environ["DETECTOR_CACHE"] = str(folder / CACHED)
@@ -46,7 +46,8 @@ def main() -> None:
             commands = {PEER: [*peer, f"model={folder / 'peer.pt'}", f"project={folder}"]}
             commands |= {n: [*ours, f"weights={path}", f"out={folder / f'{n} {turn}'}"] for n, path in models.items()}
             for name, command in commands.items():
-                os.environ["DETECTOR_CACHE"] = str(folder / name)
+                cache = CACHED if name == CACHED else f"empty cache {turn}"
+                os.environ["DETECTOR_CACHE"] = str(folder / cache)
                 started = time.perf_counter()
                 run(*command)
                 times[name].append(time.perf_counter() - started)
