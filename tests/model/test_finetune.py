@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from msgspec.structs import replace
 
@@ -47,6 +48,8 @@ def test_the_changes_are_listed():
     ],
 )
 def test_freezing_stops_at_the_stage_and_never_reaches_the_neck(backbone, stages, first_trained):
+    if backbone == "cspnext_tiny" and not timm.is_model(backbone):
+        pytest.skip("this release of timm has no CSPNeXt")
     network = shapes_only(spec_of(backbone) if backbone else small_spec())
     freeze(network, stages)
     names, parameters = zip(*network.named_parameters(), strict=True)
