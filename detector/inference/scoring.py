@@ -15,7 +15,6 @@ from detector.datasets.records import Detections, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits import labels_by_name
 from detector.datasets.splits.evaluating import completed_from_run, split_to_score
-from detector.datasets.splits.likeness import dependent_groups
 from detector.datasets.splits.recording import overlap_with_training
 from detector.datasets.splits.settings import run_folder_of
 from detector.errors import UserError, some
@@ -91,7 +90,7 @@ def scored(
     if not found:
         raise UserError(f"None of the images to score can be read, such as {records.paths[0]}.")
     records, detections = records.take(sorted(found)), [found[index] for index in sorted(found)]
-    return Validation(records, detections, score(records, detections, classes, threshold, dependent_groups(records)))
+    return Validation(records, detections, score(records, detections, classes, threshold))
 
 
 def evaluate(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detector.datasets.records import Detections, Record, Records
+from detector.datasets.splits.likeness import dependent_groups
 from detector.metrics.curves import best_confidence
 from detector.metrics.intervals import interval, resampled_ap
 from detector.metrics.matching import Matches, match
@@ -106,7 +107,7 @@ def score(
         classes: the names that the labels of both index.
         threshold: the confidence at which precision, recall and F1 are measured. By default, the best one.
         groups: [N] a number for each image, from 0 upwards, which copies of one photo share. The intervals count a
-            group as one sample. By default, every image is independent.
+            group as one sample. By default, groups are found from the images' names and content.
     """
     matches = match(records, detections)
     cap, boxes = detection_cap(matches), matches.box_counts(len(classes))
@@ -132,7 +133,7 @@ def score(
     means = {name: fmean(column[is_scored].tolist() or [0]) for name, column in zip(names, aps.T, strict=True)}
     means["common_map_50"] = fmean(coco[is_scored & ~is_rare, AT_50].tolist() or [0])
     precision, recall, f1 = _precision_recall_f1(hits.sum(), wrong.sum(), boxes.sum())
-    samples = np.arange(len(matches.truth)) if groups is None else groups
+    samples = dependent_groups(matches.truth) if groups is None else groups
     return Scores(
         **means,
         intervals=_intervals(means, matches, outcomes, is_rare, samples),

@@ -5,6 +5,8 @@ from detector.metrics import intervals
 from detector.metrics.matching import match
 from detector.metrics.precision import Outcomes, voc_ap
 from detector.metrics.scores import score
+from tests.datasets.sets import read
+from tests.datasets.splits.scenes import files, photo
 from tests.metrics.scenes import CAT, CLASSES, found, random_split, record, square
 
 
@@ -58,3 +60,10 @@ def test_copies_of_the_images_do_not_narrow_it():
 def test_a_perfect_score_on_three_images_is_not_certain():
     scores = score([record((CAT, square(0)), id=n) for n in range(3)], [found((CAT, square(0), 0.9))] * 3, CLASSES)
     assert scores.intervals["map_50"] == pytest.approx([0.05 ** (1 / 3), 1])
+
+
+def test_copies_of_one_photo_count_once_by_default(tmp_path):
+    photos = {f"{n}{'xyz'[copy]}": photo(n).exposed(1 - copy / 5) for n in range(4) for copy in range(3)}
+    records = read(tmp_path, files(photos)).splits["train"]
+    perfect = [found((CAT, image.boxes[0].tolist(), 0.9)) for image in records]
+    assert score(records, perfect, CLASSES).intervals["map_50"] == pytest.approx([0.05 ** (1 / 4), 1])
