@@ -31,13 +31,17 @@ MAX_HELD_FRAMES = 8
 REACH = 0.75
 NEW_REACH = 2.0  # after one sighting, the object's speed is still unknown
 HIDDEN_REACH = 1.5  # reached after half of MEMORY_SECONDS out of sight
-OTHER_CLASS_REACH = 0.5  # a model may waver between two classes for one object
-SECOND_OPINION_IOU = 0.5  # or give it a box of each class at once
-BLEND_COVER, BLEND_PART = 0.5, 0.1  # a box lies across objects if they cover this much of it in all, and this much each
-PART_INSIDE, PART_SIDE = 0.4, 0.6  # or take the part of it that shows for another class. A part spans it one way.
-SIZE_QUANTILE = 0.75  # of an object's latest boxes, more are too small, as it is partly hidden, than too large
+OTHER_CLASS_REACH = 0.5  # for a detection of another class, since a model may waver between two
+# A model may also take the visible part of an object for another class. Such a box has this fraction of its area
+# inside the object's, and a side of at least this fraction of the object's.
+PART_INSIDE, PART_SIDE = 0.4, 0.6
+SECOND_OPINION_IOU = 0.5  # boxes of two classes that overlap more show one object
+# A blend is a box across several objects. They cover this fraction of it together, and this fraction each.
+BLEND_COVER, BLEND_PART = 0.5, 0.1
+SIZE_QUANTILE = 0.75  # an object's size is this quantile of its latest boxes, since partly hidden ones are too small
 FULL_VIEW_TOLERANCE = 0.15  # a box shows its whole object if both sides are within this fraction of the object's size
-COURSE_SIGHTINGS = 25
+COURSE_SIGHTINGS = 25  # an object's speed is measured over so many sightings in full view
+# What a change of size, another class and a low score add to the cost of a pairing, which starts as its distance.
 SIZE_COST, OTHER_CLASS_COST, DOUBT_COST = 0.25, 0.5, 1.0
 NO_MATCH = 1e6
 
@@ -127,6 +131,7 @@ class _Tracker(Distance):
         self._ids = count(1)
 
     def follow(self, results: Iterable[Result]) -> Iterator[Result]:
+        """Yield each frame's result with ids, as soon as its new objects are confirmed or given up."""
         held: deque[_HeldFrame] = deque()
         for result in results:
             held.append(self._update(result))
@@ -138,6 +143,7 @@ class _Tracker(Distance):
         yield from map(_with_ids, held)
 
     def _update(self, result: Result) -> _HeldFrame:
+        """Pair the next frame's detections with the known objects, and start an object for each of the rest."""
         self.step, self.result = self.step + 1, result
         self.centres = (result.boxes[:, :2] + result.boxes[:, 2:]).astype(float) / 2
         self.sizes = (result.boxes[:, 2:] - result.boxes[:, :2]).clip(min=1)
@@ -211,11 +217,14 @@ class _Tracker(Distance):
 
     def _blends(self, free_rows: list[int]) -> np.ndarray:
         """Return a mask of the free detections that lie across several known objects, which all score higher."""
-        known = [track for track in self.tracks.values() if track.id is not None]
+        known = list(self.tracks.values())
         covered = self._covered(free_rows, known)
         area_ratios = self.sizes[free_rows].prod(axis=1, keepdims=True) / [track.size.prod() for track in known]
         overlaps_well = np.minimum(covered, covered * area_ratios) > BLEND_PART
-        is_across = overlaps_well & (self.result.scores[free_rows, None] < [track.score for track in known])
+        is_better = self.result.scores[free_rows, None] < [track.score for track in known]
+        sightings = [track.estimate.last_detection.data for track in known]
+        own_rows = [row if step == self.step else -1 for step, row in sightings]
+        is_across = overlaps_well & is_better & (np.array(free_rows)[:, None] != own_rows)
         return (is_across.sum(axis=1) > 1) & (covered.sum(axis=1, where=is_across) > BLEND_COVER)
 
     def _covered(self, rows: list[int], tracks: list[_Track]) -> np.ndarray:
@@ -227,6 +236,7 @@ class _Tracker(Distance):
         return (shared.clip(min=0) / self.sizes[rows, None]).prod(axis=2)
 
     def _reach(self, track: _Track, predicted: np.ndarray) -> float:
+        """Return how far from its `predicted` centre an object may be found, in multiples of its size."""
         hidden_for = self.step - track.steps[-1] - 1
         if not hidden_for:
             return NEW_REACH if len(track.steps) == 1 else REACH

@@ -103,6 +103,11 @@ def test_a_weaker_box_across_two_objects_is_not_a_third(fps):
     assert ids(frames) == [[1, 2]] * 15
 
 
+def test_a_box_across_two_objects_is_no_third_in_the_first_frames_either():
+    boxes = [square(100, 100), square(135, 110), square(118, 105)]
+    assert ids([result(boxes, scores=[0.9, 0.9, 0.6])] * 10) == [[1, 2]] * 10
+
+
 def test_a_weaker_object_beside_one_other_is_counted():
     results = [result([square(100, 100)])] * 5 + [result([square(100, 100), square(118, 105)], scores=[0.9, 0.6])] * 5
     assert ids(results)[-1] == [1, 2]
