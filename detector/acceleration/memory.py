@@ -2,10 +2,10 @@
 
 from copy import deepcopy
 
-import psutil
 import torch
 from torch import Tensor
 
+from detector.hardware import available_memory
 from detector.model.network import Network
 
 PROBE_SIDE = 64  # pixels
@@ -34,7 +34,7 @@ def free_memory(device: torch.device, local_ranks: int) -> int:
     """Return the bytes that one rank may take."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available // 2 // local_ranks  # half, so that the machine stays usable
+    return available_memory() // 2 // local_ranks  # half, so that the machine stays usable
 
 
 def _saved_bytes(network: Network, images: int) -> int:

@@ -174,10 +174,12 @@ def _read_data(cfg: DictConfig, earlier: Path | None) -> Dataset:
 
 
 def _report(out: Path, best: Validation, history: Sequence[dict[str, float]]) -> None:
+    from detector.inference.scoring import scored
     from detector.report.page import write_report
     from detector.report.tables import summary_table
 
     classes = best.detections[0].classes
+    best = scored(best.records, [dict(enumerate(best.detections))], classes)  # now with the intervals
     console.print(summary_table(best.scores), soft_wrap=False)
     write_report(out, f"{out.name}: validation", best.records, best.detections, classes, best.scores, history)
     write_json(out / METRICS, best.scores.as_dict(), indent=1)  # last, because it marks the run as finished

@@ -23,7 +23,7 @@ class DetectionScores(Metric):
     Call `start` with the split, then `update` for each batch, on every rank and even for an empty batch.
 
     Attributes:
-        latest: After `compute`, the images that were scored, their detections, and every score.
+        latest: After `compute`, the images that were scored, their detections, and the scores without intervals.
     """
 
     higher_is_better = True
@@ -78,8 +78,8 @@ class DetectionScores(Metric):
     def _scored_once(self, records: Records, detections: list[Detections]) -> Scores:
         """Score on the first rank alone. On all, it would take each one's cores and memory for the same result."""
         if not (self.sync_on_compute and self.distributed_available_fn()):
-            return score(records, detections, self.classes)
+            return score(records, detections, self.classes, with_intervals=False)
         is_first = torch.distributed.get_rank(self.process_group) == 0
-        result: list[Any] = [score(records, detections, self.classes) if is_first else None]
+        result: list[Any] = [score(records, detections, self.classes, with_intervals=False) if is_first else None]
         torch.distributed.broadcast_object_list(result, group=self.process_group, group_src=0)
         return result[0]

@@ -98,6 +98,7 @@ def score(
     classes: Sequence[str],
     threshold: float | None = None,
     groups: np.ndarray | None = None,
+    with_intervals: bool = True,
 ) -> Scores:
     """Score detections against labels. It runs in this process alone, even within a distributed job.
 
@@ -108,6 +109,7 @@ def score(
         threshold: the confidence at which precision, recall and F1 are measured. By default, the best one.
         groups: [N] a number for each image, from 0 upwards, which copies of one photo share. The intervals count a
             group as one sample. By default, groups are found from the images' names and content.
+        with_intervals: false leaves `intervals` empty, which saves almost half of the time on a large split.
     """
     matches = match(records, detections)
     cap, boxes = detection_cap(matches), matches.box_counts(len(classes))
@@ -133,10 +135,13 @@ def score(
     means = {name: fmean(column[is_scored].tolist() or [0]) for name, column in zip(names, aps.T, strict=True)}
     means["common_map_50"] = fmean(coco[is_scored & ~is_rare, AT_50].tolist() or [0])
     precision, recall, f1 = _precision_recall_f1(hits.sum(), wrong.sum(), boxes.sum())
-    samples = dependent_groups(matches.truth) if groups is None else groups
+    intervals = {}
+    if with_intervals:
+        samples = dependent_groups(matches.truth) if groups is None else groups
+        intervals = _intervals(means, matches, outcomes, is_rare, samples)
     return Scores(
         **means,
-        intervals=_intervals(means, matches, outcomes, is_rare, samples),
+        intervals=intervals,
         precision=precision,
         recall=recall,
         f1=f1,

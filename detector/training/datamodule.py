@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
@@ -26,7 +25,7 @@ from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits import training_splits, with_classes
 from detector.errors import UserError
-from detector.hardware import autocast_dtype
+from detector.hardware import autocast_dtype, available_memory
 from detector.inference.batches import PictureBatches
 from detector.inference.loading import Loading
 from detector.model.spec import ModelSpec, Size
@@ -133,7 +132,7 @@ class DetectionDataModule(LightningDataModule):
         self.teardown("fit")
         train = self.split("train")
         assert self.spec is not None
-        cache_bytes = int(min(self.config.cache_gb * 2**30, psutil.virtual_memory().available / 4 / self.local_ranks))
+        cache_bytes = int(min(self.config.cache_gb * 2**30, available_memory() / 4 / self.local_ranks))
         samples = Samples(
             train, CACHE_DETAIL * max(self.sizes.largest()), self.spec.tile, cache_bytes, self.workers > 0
         )

@@ -1,5 +1,6 @@
 """OpenVINO, which is the fastest runtime on a CPU."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -132,4 +133,6 @@ class OpenVinoRuntime(Runtime):
             "NUM_STREAMS": str(self.streams),
             "ENABLE_CPU_PINNING": False,  # pinned threads would wait for a core that is busy decoding a picture
         }
+        if cores() < (os.cpu_count() or 1):  # by itself it would count the cores of a container's host
+            settings["INFERENCE_NUM_THREADS"] = str(cores())
         return core.compile_model(model, "CPU", settings)

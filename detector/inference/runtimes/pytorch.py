@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes.priors import cached_priors
-from detector.hardware import memory_format
+from detector.hardware import limit_torch_threads, memory_format
 from detector.inference.postprocess import Candidates
 from detector.inference.runtimes.base import Runtime
 from detector.model.folding import folded
@@ -33,6 +33,7 @@ class TorchRuntime(Runtime):
     """
 
     def __init__(self, network: Network, dtype: torch.dtype, fold: bool = True) -> None:
+        limit_torch_threads()
         self.device, self.dtype = network.mean.device, dtype
         self.network = (folded(network) if fold else deepcopy(network)).eval().requires_grad_(False)
         for conv in self.network.modules():
