@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from detector.commands.config import PATH_KEYS, literal, plain
-from detector.commands.config.arguments import key_of, quoted_path, split_arguments
+from detector.commands.config.arguments import key_of, split_arguments
 from detector.commands.saved_config import CONFIG, began_in_version_1, saved_config, write_config
 from detector.errors import UserError
 from detector.files import BEST, LAST, METRICS, RUNS, new_folder
@@ -46,19 +46,6 @@ def command_line(*arguments: object) -> str:
     else:
         words = ["detector", *words]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-
-
-def data_arguments(cfg: DictConfig) -> list[str]:
-    """Return the arguments that make another command read a run's data set. It takes the classes from the run."""
-    keys = ("root" if cfg.data.root else "download", "format", "train", "val", "test", "names", "unlabelled")
-    arguments = []
-    for key in keys:
-        value = plain(cfg.data[key])
-        if isinstance(value, list):
-            value = f"[{','.join(quoted_path(str(item)) for item in value)}]"
-        if value not in (None, "auto"):
-            arguments.append(f"data.{key}={value}")
-    return arguments
 
 
 def with_absolute_paths(cfg: DictConfig) -> DictConfig:

@@ -6,7 +6,7 @@
   detector train +experiment=voc data.root=VOCdevkit trainer.devices=8
   detector train -m data.root=my_photos minutes=5 optim.lr=1e-3,3e-3 out=runs/sweep
 
-data.root        a VOC, COCO or YOLO data set, as it lies on disk
+data.root        a labelled data set as it lies on disk, or several as [a,b]
 minutes, epochs  how long to train; by default, what suits the size of the data
 out              the run's folder; by default a new one under runs/
 size             the long side of the input (416), or [height,width]
@@ -81,35 +81,41 @@ def run(arguments: Sequence[str], from_python: bool = False) -> Path:
     with typed(Devices, own.trainer, "trainer").processes() as processes:
         cfg = _config(own, arguments, processes)
         folder = processes.run_on_first(lambda: runs.unfinished_run(cfg))
-        with readable_everywhere(processes, folder) as earlier:
-            dataset = _read_data(cfg, earlier)
-            last = earlier / LAST if earlier and (earlier / LAST).exists() else None
+        with readable_everywhere(processes, folder) as stopped_run:
+            dataset = _read_data(cfg, stopped_run)
+            resume_from = stopped_run / LAST if stopped_run and (stopped_run / LAST).exists() else None
 
             # Lightning takes seconds to import, which a mistake in the data should not have to wait for.
             from detector.commands.assembly.scaling import scaled_to_devices
             from detector.commands.assembly.trainer import placement, quiet_lightning
 
             with quiet_lightning():
-                settled = scaled_to_devices(cfg, dataset, last.parent if last else None, processes)
-                placed = placement(settled)
-                if from_python and placed.world_size > processes.count:
-                    return _train_apart(cfg, earlier)  # Lightning would run the caller's script again for each rank
-                processes.start(placed.num_devices)
+                scaled_cfg = scaled_to_devices(cfg, dataset, resume_from.parent if resume_from else None, processes)
+                probe = placement(scaled_cfg)
+                if from_python and probe.world_size > processes.count:
+                    return _train_apart(cfg, stopped_run)  # Lightning would run the caller's script again for each rank
                 processes.require_same_images(dataset.splits["train"], dataset.splits["val"])
-                return _fit(cfg, settled, dataset, placed, last, processes)
+                return _fit(cfg, scaled_cfg, dataset, probe, resume_from, processes)
 
 
 def _fit(
-    asked: DictConfig, cfg: DictConfig, dataset: Dataset, placed: Trainer, last: Path | None, processes: Processes
+    user_cfg: DictConfig,
+    cfg: DictConfig,
+    dataset: Dataset,
+    probe: Trainer,
+    resume_from: Path | None,
+    processes: Processes,
 ) -> Path:
     """Build the parts of a Lightning run, and fit.
 
     Args:
-        asked: The config as the user gave it.
+        user_cfg: The config as the user gave it.
         cfg: The same, with the devices and with what rules chose when a resumed run began.
-        placed: A bare trainer on those devices.
-        last: The checkpoint to resume from, if any.
+        probe: A bare trainer on those devices. It never runs, and only tells the device, the rank and their number.
+        resume_from: The checkpoint to resume from, if any.
     """
+    from lightning.pytorch.callbacks import LambdaCallback
+
     from detector.commands.assembly import parts
     from detector.commands.assembly.length import Length
     from detector.commands.assembly.loggers import open_loggers
@@ -119,29 +125,31 @@ def _fit(
     from detector.training.callbacks import BestModel, History
 
     data = parts.make_datamodule(cfg, dataset)
-    module = parts.make_module(cfg, data, last)
-    length = Length.of(cfg, data, placed.world_size, parts.is_pretrained(cfg))
+    module = parts.make_module(cfg, data, resume_from)
+    length = Length.of(cfg, data, probe.world_size, parts.is_pretrained(cfg))
     data.batch_size = length.batch_size
-    module.compiles = parts.should_compile(cfg, module, length, placed)
+    module.compiles = parts.should_compile(cfg, module, length, probe)
 
     with ExitStack() as stack:
-        out = processes.run_on_first(lambda: stack.enter_context(runs.working_in(asked)))
-        cfg.out = literal(str(out))
-        if placed.is_global_zero:
+        out = processes.run_on_first(lambda: stack.enter_context(runs.working_in(user_cfg)))
+        user_cfg.out = cfg.out = literal(str(out))
+        if probe.is_global_zero:
             record_splits(out, dataset.splits["train"], dataset.splits["val"])
         callbacks = parts.make_callbacks(cfg)
         history, best = parts.find(History, callbacks), parts.find(BestModel, callbacks)
         is_monitored = any(getattr(callback, "monitor", None) for callback in callbacks)
-        validate_every = length.epochs_between_validations(is_monitored, placed.strategy.root_device.type == "cuda")
-        callbacks += [RecordConfig(asked, length, validate_every), Status(history, cfg.minutes)]
-        with open_loggers(cfg, placed.is_global_zero) as loggers:
-            trainer = make_trainer(cfg, placed, length.trainer_arguments(validate_every), callbacks, loggers)
-            with explained_failures(trainer, data, runs.command_line("train", f"resume={out}")):
-                trainer.fit(module, datamodule=data, ckpt_path=last)
+        validate_every = length.epochs_between_validations(is_monitored, probe.strategy.root_device.type == "cuda")
+        callbacks += [RecordConfig(user_cfg, length, validate_every), Status(history, cfg.minutes)]
+        callbacks.insert(0, LambdaCallback(setup=lambda *args, **kwargs: processes.join()))
+        with open_loggers(cfg, probe.is_global_zero) as loggers:
+            trainer = make_trainer(cfg, probe, length.trainer_arguments(validate_every), callbacks, loggers)
+            resume_command = runs.command_line("train", f"resume={out}")
+            with processes.started_by_trainer(probe.num_devices), explained_failures(trainer, data, resume_command):
+                trainer.fit(module, datamodule=data, ckpt_path=resume_from)
         if trainer.is_global_zero:
             assert best.validation is not None
             _report(out, best.validation, history.rows)
-            _suggest_commands(cfg, out, dataset)
+            _suggest_commands(out, dataset)
     return processes.run_on_first(lambda: out)  # the other ranks wait here until the run's files are whole
 
 
@@ -153,21 +161,24 @@ def _config(own: DictConfig, arguments: Sequence[str], processes: Processes) -> 
     return runs.with_own_paths(cfg, own) if processes.layout.node > 0 else cfg
 
 
-def _train_apart(cfg: DictConfig, earlier: Path | None) -> Path:
-    write_config(cfg, out := runs.claim_folder(cfg), chosen_values(earlier))
+def _train_apart(cfg: DictConfig, stopped_run: Path | None) -> Path:
+    out = runs.claim_folder(cfg)
+    write_config(cfg, out, chosen_values(stopped_run))
     status, _ = runs.run_apart(out)
     if status:
         raise UserError(f"Training in {out} did not finish; its output says why.")
     return out
 
 
-def _read_data(cfg: DictConfig, earlier: Path | None) -> Dataset:
+def _read_data(cfg: DictConfig, stopped_run: Path | None) -> Dataset:
     """Return the data set, with the images to train and to validate on as its "train" and "val" splits."""
     source = typed(DataSource, cfg.data, "data")
     source.keep_clear_of(cfg.out)
     dataset = read_dataset(source)
     # A run that failed before its first checkpoint has learnt nothing, and may start again on other images.
-    recorded = recorded_splits(earlier, dataset, source) if earlier and any(earlier.glob("*.ckpt")) else None
+    recorded = (
+        recorded_splits(stopped_run, dataset, source) if stopped_run and any(stopped_run.glob("*.ckpt")) else None
+    )
     train, val = recorded or training_splits(dataset, source)
     say(f"{len(train):,} images to train on and {len(val):,} to validate on; classes: {len(dataset.classes)}.")
     return replace(dataset, splits=dataset.splits | {"train": train, "val": val})
@@ -185,10 +196,10 @@ def _report(out: Path, best: Validation, history: Sequence[dict[str, float]]) ->
     write_json(out / METRICS, best.scores.as_dict(), indent=1)  # last, because it marks the run as finished
 
 
-def _suggest_commands(cfg: DictConfig, out: Path, dataset: Dataset) -> None:
+def _suggest_commands(out: Path, dataset: Dataset) -> None:
     weights = f"weights={out / BEST}"
     say(f"These are validation scores. The model is {out / BEST}; {out / 'report.html'} shows its errors. Next:")
     example = dataset.splits["val"].paths[0]
     say(f"  {runs.command_line('predict', weights, f'source={example}')}")
     if "test" in dataset.splits:
-        say(f"  {runs.command_line('evaluate', weights, *runs.data_arguments(cfg), 'split=test')}")
+        say(f"  {runs.command_line('evaluate', weights, 'split=test')}")

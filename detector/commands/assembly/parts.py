@@ -84,13 +84,13 @@ def find(kind: type[T], callbacks: list[Callback]) -> T:
     return next(callback for callback in callbacks if isinstance(callback, kind))
 
 
-def should_compile(cfg: DictConfig, module: DetectorModule, length: Length, placed: Trainer) -> bool:
+def should_compile(cfg: DictConfig, module: DetectorModule, length: Length, probe: Trainer) -> bool:
     """By default, compile only where that wins its time back: in a long run on a GPU, of blocks that it can fuse."""
     if cfg.compile is not None:
         return cfg.compile
-    on_gpu = placed.strategy.root_device.type == "cuda"
+    on_gpu = probe.strategy.root_device.type == "cuda"
     is_long = is_long_enough_to_compile(length.total_images, cfg.minutes)
-    syncs = syncs_batchnorm(cfg.trainer.get("sync_batchnorm"), length.batch_size / placed.world_size, placed)
+    syncs = syncs_batchnorm(cfg.trainer.get("sync_batchnorm"), length.batch_size / probe.world_size, probe)
     return on_gpu and is_long and module.ema.backbone is None and not syncs and can_compile_for_gpu()
 
 

@@ -77,9 +77,9 @@ def placement(cfg: DictConfig) -> Trainer:
 
 
 def make_trainer(
-    cfg: DictConfig, placed: Trainer, loop_arguments: dict[str, Any], callbacks: list[Callback], loggers: list[Logger]
+    cfg: DictConfig, probe: Trainer, loop_arguments: dict[str, Any], callbacks: list[Callback], loggers: list[Logger]
 ) -> Trainer:
-    """Return the trainer of a run. `placed` is what `placement` returned."""
+    """Return the trainer of a run. `probe` is what `placement` returned."""
     defaults = {
         "default_root_dir": cfg.out,
         "logger": loggers or False,
@@ -90,7 +90,7 @@ def make_trainer(
         "num_sanity_val_steps": 0,
     }
     options = _options(cfg)
-    if isinstance(placed.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
+    if isinstance(probe.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
         backend = None if torch.distributed.is_nccl_available() else "gloo"
         # BatchNorm's statistics need no broadcast in each step. Newer releases of PyTorch have renamed that option.
         is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
@@ -116,8 +116,8 @@ def _options(cfg: DictConfig) -> dict[str, Any]:
     if options.get("precision", "auto") == "auto":
         dtype = fast_dtype(torch.device(best if options["accelerator"] == best else "cpu"))
         options["precision"] = next(name for name in PRECISIONS if autocast_dtype(name) == dtype)
-    # `Processes` has started the ranks, and has described them in the variables that this environment reads. SLURM's
-    # own would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
+    # `Processes` has described torchrun's or srun's ranks in the variables that this environment reads. SLURM's own
+    # would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
     options["plugins"].append(LightningEnvironment())
     return options
 

@@ -17,17 +17,22 @@ ANSWER_WITHIN = timedelta(minutes=1)
 _jobs = count()  # a script under torchrun may train several times with one store
 
 
-def start_local_ranks(layout: Layout) -> None:
-    """Have Lightning repeat this process's command line for each of the machine's other ranks."""
-    from lightning.fabric import Fabric
-    from lightning.fabric.plugins.environments import LightningEnvironment
-
+def prepare_local_ranks(layout: Layout) -> None:
+    """Set up what Lightning needs to repeat this process's command line for each of the machine's other ranks."""
     main = sys.modules["__main__"]
     if main.__spec__ and main.__spec__.name == "__main__":
         # Windows' detector.exe is a zip file with a __main__.py, which Lightning would run as `python -m __main__`.
         main.__spec__ = find_spec("detector.__main__")
     os.environ["LOCAL_WORLD_SIZE"] = str(layout.per_node)
     os.environ.setdefault("OMP_NUM_THREADS", str(cores_per_rank(layout.per_node)))
+
+
+def start_local_ranks(layout: Layout) -> None:
+    """Start those ranks now, for a job that has no `Trainer` to do so."""
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import LightningEnvironment
+
+    prepare_local_ranks(layout)
     shape = {"devices": layout.per_node, "num_nodes": layout.nodes}
     fabric = Fabric(accelerator="cpu", strategy="ddp", plugins=LightningEnvironment(), **shape)  # type: ignore[arg-type]
     assert fabric.strategy.launcher is not None
@@ -35,7 +40,7 @@ def start_local_ranks(layout: Layout) -> None:
 
 
 def connect(layout: Layout) -> Store:
-    """Connect to the store on the first machine. DDP later uses the same one, so no further port is needed.
+    """Connect to the store on the first machine. DDP uses the same one, so no further port is needed.
 
     This also sets the variables from which `LightningEnvironment` reads the layout, whichever launcher made it.
     """
