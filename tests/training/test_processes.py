@@ -118,7 +118,8 @@ def test_sigterm_to_one_rank_saves_and_stops_all(quick, tmp_path):
         while not (tmp_path / "last.ckpt").exists():
             assert first.poll() is None, first.stdout.read()
             time.sleep(0.1)
-        [second] = [child for child in first.children() if child.children()]  # the other child is a loader worker
+        # The other child is a loader worker or, from Python 3.14 on, the `python -c` server that forks the workers.
+        [second] = [child for child in first.children() if "-c" not in child.cmdline() and child.children()]
         second.send_signal(signal.SIGTERM)
         output = first.communicate(timeout=PATIENCE)[0]
     assert first.returncode != 0
