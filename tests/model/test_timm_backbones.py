@@ -23,7 +23,7 @@ def test_a_backbone_survives_its_checkpoint(backbone, tmp_path):
     [
         ("swin_tiny_patch4_window7_224", "does not take pictures of every size"),
         ("test_mambaout", "does not give channels-first"),
-        ("test_vit", "has no feature maps at strides"),
+        ("deit_tiny_patch16_224", "has no feature maps at strides"),
     ],
 )
 def test_an_unusable_backbone_is_refused_in_one_line(backbone, reason):

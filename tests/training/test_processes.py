@@ -135,8 +135,9 @@ def test_a_notebook_trains_on_two_devices(quick, tmp_path):
 
 
 def test_an_error_in_a_loader_worker_does_not_hang(quick, tmp_path):
-    command = (*DETECTOR, "train", *quick, "data.workers=1", "augment.place.zoom=1.2", f"out={tmp_path}")
-    assert subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False).returncode == 1
+    too_large = "+augment.large={_target_:albumentations.RandomCrop,height:999,width:999}"
+    output = run(*DETECTOR, "train", *quick, "data.workers=1", too_large, f"out={tmp_path}", status=1)
+    assert "RandomCrop failed" in output
 
 
 class StopOnce(Callback):

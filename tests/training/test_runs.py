@@ -164,6 +164,14 @@ def test_weights_that_cannot_be_had_are_not_replaced_in_silence(shapes, tmp_path
         run(f"data.root={shapes}", "model.backbone=test_resnet", f"out={tmp_path}")
 
 
+def test_evaluate_scores_all_of_another_set_that_has_no_splits(finished, tmp_path):
+    write_shapes(tmp_path / "other", {"train": 9}, side=128)
+    main(
+        ["evaluate", f"weights={finished}", f"data.root={tmp_path / 'other'}", "runtime=torch", f"out={tmp_path / 'e'}"]
+    )
+    assert metrics(tmp_path / "e")["images"] == 9
+
+
 def test_evaluate_agrees_with_validation_and_with_its_own_results_files(finished, shapes, tmp_path):
     def evaluate(what, out):
         main(["evaluate", *what, f"data.root={shapes}", "split=val", f"out={tmp_path / out}"])

@@ -58,7 +58,9 @@ def split_to_score(source: DataSource, split: str | None, run: Path | None = Non
     name = split or _default_split(dataset)
     records = _from_run(run, dataset, source, name) if run and name != "test" else None
     if records is None:
-        records = named_split(dataset, source, name)
+        # A set that the run never saw, and that has no splits, needs no hold-out: all of it is new to the model.
+        is_whole = run is not None and split is None and dataset.splits.keys() == {"train"}
+        records = dataset.splits["train"] if is_whole else named_split(dataset, source, name)
         if run and name == "val" and (overlap := overlap_with_training(run, records)):
             records = leave_out(records, overlap.copies, "val images that the model was trained on")
     if records.ignore.all():
