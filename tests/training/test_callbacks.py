@@ -84,7 +84,9 @@ def test_which_validation_wins(shapes, tmp_path, maps, enough_boxes, kept):
         states.append({name: tensor.clone() for name, tensor in module.ema.state_dict().items()})
 
     with (
-        patch.object(detection, "score", lambda *arguments: replace(real_score(*arguments), map=next(scores))),
+        patch.object(
+            detection, "score", lambda *args, **kwargs: replace(real_score(*args, **kwargs), map=next(scores))
+        ),
         patch("detector.training.callbacks.best_model.ENOUGH_BOXES", enough_boxes),
     ):
         best = BestModel(tmp_path)
