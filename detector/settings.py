@@ -4,14 +4,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 import yaml
 
 from detector.errors import UserError, nearest
-
-T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
@@ -35,7 +33,7 @@ def field_names(kind: Any) -> set[str]:
     return {field.name for field in fields(kind)}
 
 
-def checked(kind: type[T], values: Mapping[str, Any], group: str = "") -> T:
+def checked[T](kind: type[T], values: Mapping[str, Any], group: str = "") -> T:
     """Build a dataclass from plain values, and refuse any of the wrong name, type or range.
 
     Args:

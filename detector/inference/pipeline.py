@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,9 +17,6 @@ from detector.inference.runtimes.base import Runtime
 from detector.inference.seams import merge_tiles
 from detector.inference.sources import OnError, Picture
 from detector.model.spec import ModelSpec
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 MAX_DECODERS = 8
 BATCHES_PER_CHUNK = 4  # the views of this many batches are gathered, so that they can be grouped by shape
@@ -50,7 +46,7 @@ def detect_many(
         yield from results
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Generator[U, None, None]:
+def ahead[T, U](function: Callable[[T], U], items: Iterable[T], threads: int, depth: int) -> Generator[U, None, None]:
     """Work like `map`, but call `function` on other threads, at most `depth` items ahead of the reader.
 
     An error from `items` is raised in its turn, after the results of the items before it.
@@ -68,7 +64,7 @@ def ahead(function: Callable[[T], U], items: Iterable[T], threads: int, depth: i
         pool.shutdown(cancel_futures=True)
 
 
-def _submitted(pool: ThreadPoolExecutor, function: Callable[[T], U], items: Iterable[T]) -> Iterator[Future[U]]:
+def _submitted[T, U](pool: ThreadPoolExecutor, function: Callable[[T], U], items: Iterable[T]) -> Iterator[Future[U]]:
     try:
         for item in items:
             yield pool.submit(function, item)

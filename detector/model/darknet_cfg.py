@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, cast, get_args
+from typing import cast, get_args
 
 from msgspec.structs import replace
 
@@ -48,8 +48,6 @@ HARMLESS_VALUES = {"dilation": 1, "alpha": 1, "beta": 1, "scale": 1, "weights_ty
     0,
 )
 
-Number = TypeVar("Number", int, float)
-
 
 @dataclass
 class _Section:
@@ -67,7 +65,7 @@ class _Section:
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}, [{self.name}] at line {self.line}: {problem}")
 
-    def numbers(self, key: str, kind: Callable[[str], Number]) -> list[Number]:
+    def numbers[Number: (int, float)](self, key: str, kind: Callable[[str], Number]) -> list[Number]:
         text = self.options.pop(key, "")
         try:
             return [kind(part) for part in text.split(",") if part]
@@ -75,7 +73,9 @@ class _Section:
             wanted = "whole numbers" if kind is int else "numbers"
             raise self.error(f"{key}={text[:40]} should hold {wanted}.") from None
 
-    def number(self, key: str, default: Number, low: float = 1, high: float = MAX_CHANNELS) -> Number:
+    def number[Number: (int, float)](
+        self, key: str, default: Number, low: float = 1, high: float = MAX_CHANNELS
+    ) -> Number:
         value, *more = self.numbers(key, type(default)) or [default]
         self.require(low <= value <= high and not more, f"{key} should be one number from {low} to {high}.")
         return value

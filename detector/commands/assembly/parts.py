@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -25,8 +25,6 @@ from detector.training.callbacks import BestModel, History, TimeBudget
 from detector.training.datamodule import DetectionDataModule
 from detector.training.module import DetectorModule, syncs_batchnorm
 from detector.training.schedules import OptimConfig, frozen_by_rule, optim_by_rule
-
-T = TypeVar("T")
 
 
 def make_datamodule(cfg: DictConfig, dataset: Dataset) -> DetectionDataModule:
@@ -79,7 +77,7 @@ def make_callbacks(cfg: DictConfig) -> list[Callback]:
     return callbacks
 
 
-def find(kind: type[T], callbacks: list[Callback]) -> T:
+def find[T](kind: type[T], callbacks: list[Callback]) -> T:
     """Return the first callback of this class."""
     return next(callback for callback in callbacks if isinstance(callback, kind))
 

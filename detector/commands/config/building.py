@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import hydra
 from hydra.errors import InstantiationException
@@ -16,15 +16,13 @@ from omegaconf import OmegaConf
 from detector.errors import UserError
 from detector.settings import checked, field_names
 
-T = TypeVar("T")
-
 
 def plain(value: Any) -> Any:
     """Return a config node as ordinary dicts and lists, with `${...}` resolved. Other values pass unchanged."""
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 
-def typed(kind: type[T], node: Mapping[Any, Any], prefix: str = "") -> T:
+def typed[T](kind: type[T], node: Mapping[Any, Any], prefix: str = "") -> T:
     """Build a dataclass from a config node, and check each value's type and range.
 
     Args:

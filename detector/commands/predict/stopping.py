@@ -3,9 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any, Self, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Self
 
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -28,7 +26,7 @@ class Stopper:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def until_signal(self, items: Iterator[T]) -> Iterator[T]:
+    def until_signal[T](self, items: Iterator[T]) -> Iterator[T]:
         """Yield `items` until a signal arrives. One that arrives during the wait for an item ends that wait."""
         try:
             while self.signal is None:

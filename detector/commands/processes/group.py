@@ -14,7 +14,7 @@ from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from detector.cluster import Layout
 from detector.errors import Stopped, UserError
@@ -23,7 +23,6 @@ from detector.hardware import limit_torch_threads
 if TYPE_CHECKING:
     from detector.datasets.records import Records
 
-T = TypeVar("T")
 HANDED_OVER = "DETECTOR_FIRST_RANK_RESULTS"  # the variable that names the file of `started_by_trainer`
 CHUNK_BYTES = 4 * 2**20  # PyTorch's store refuses a value of more than 8 MB
 
@@ -109,11 +108,11 @@ class Processes:
             self._unsent.clear()
             self._connect(start_others=False)
 
-    def run_on_first(self, work: Callable[[], T]) -> T:
+    def run_on_first[T](self, work: Callable[[], T]) -> T:
         """Call `work` on the first rank alone, and return its result on all."""
         return self.run_on(0, work)
 
-    def run_on(self, rank: int, work: Callable[[], T]) -> T:
+    def run_on[T](self, rank: int, work: Callable[[], T]) -> T:
         """Call `work` on one rank alone, and return its result on all."""
         key = str(next(self._calls))
         if self.rank != rank:
@@ -121,7 +120,7 @@ class Processes:
         self._send(key, result := work())
         return result
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Return every rank's value, in the order of the ranks."""
         return [self.run_on(rank, lambda: value) for rank in range(self.count)]
 

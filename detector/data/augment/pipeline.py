@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, TypeAlias
+from typing import Any
 
 import albumentations as A
 import numpy as np
@@ -15,7 +15,7 @@ from detector.data.augment.crops import IoUConstrainedCrop
 from detector.data.augment.placing import Mosaic, Place, place
 from detector.errors import UserError
 
-Transform: TypeAlias = A.BasicTransform | A.BaseCompose
+type Transform = A.BasicTransform | A.BaseCompose
 
 
 class Pipeline:

@@ -6,13 +6,10 @@ Paths are absolute strings throughout this package, because `Path` objects would
 import codecs
 import os
 import re
-from typing import TypeVar
 
 import msgspec
 
 from detector.errors import UserError
-
-T = TypeVar("T")
 
 MAX_LABEL_BYTES = 32 << 20  # one image's labels, or a list of images
 MAX_CONFIG_BYTES = 2 << 20  # a config, or a list of classes
@@ -58,7 +55,7 @@ def read_text(path: str, limit: int = MAX_LABEL_BYTES) -> str:
         raise not_utf8(path) from error
 
 
-def read_json(path: str, kind: type[T], title: str, limit: int) -> T:
+def read_json[T](path: str, kind: type[T], title: str, limit: int) -> T:
     """Decode a JSON file into `kind`. `title` names the format that it should have, for messages."""
     content = read_bytes(path, limit).removeprefix(codecs.BOM_UTF8)
     if b"NaN" in content or b"Infinity" in content:  # Python writes these, and one bad box must not lose the file
