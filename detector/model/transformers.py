@@ -49,15 +49,11 @@ class TransformerBackbone(nn.Module):
         self.norm_pre, self.blocks, self.norm = vit.norm_pre, vit.blocks[: self.taps[-1] + 1], vit.norm
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        # inference/runtimes/graph/transformer.py writes the same steps in ONNX.
         patches = self.patches(images)
         batch, _, rows, columns = patches.shape
-        # The embedding's last entries are those of the patches. Any before them belong to the class token.
-        of_prefix, of_patches = self.pos_embed[:, : -(POSITIONS**2)], self.pos_embed[:, -(POSITIONS**2) :]
-        positions = F.interpolate(of_patches.mT.unflatten(2, (POSITIONS, POSITIONS)), (rows, columns), mode="bilinear")
-        x = (patches + positions).flatten(2).mT
-        if prefixes := [token for token in (self.cls_token, self.reg_token) if token is not None]:
-            prefix = torch.cat(prefixes, dim=1)
-            prefix = prefix + of_prefix if of_prefix.shape[1] else prefix
+        x = (patches + self.positions(rows, columns)).flatten(2).mT
+        if (prefix := self.prefix()) is not None:
             x = torch.cat([prefix.expand(batch, -1, -1), x], dim=1)
 
         x, maps = self.norm_pre(x), [images]
@@ -67,6 +63,20 @@ class TransformerBackbone(nn.Module):
                 tokens = self.norm(x[:, x.shape[1] - rows * columns :])
                 maps.append(tokens.reshape(batch, rows, columns, -1).permute(0, 3, 1, 2))
         return maps
+
+    def positions(self, rows: int, columns: int) -> Tensor:
+        """Return the [1, channels, rows, columns] position embedding of the patches."""
+        # The embedding's last entries are those of the patches. Any before them belong to the class token.
+        of_patches = self.pos_embed[:, -(POSITIONS**2) :]
+        return F.interpolate(of_patches.mT.unflatten(2, (POSITIONS, POSITIONS)), (rows, columns), mode="bilinear")
+
+    def prefix(self) -> Tensor | None:
+        """Return the [1, tokens, channels] class and register tokens, which come before the patches, if any."""
+        tokens = [token for token in (self.cls_token, self.reg_token) if token is not None]
+        if not tokens:
+            return None
+        prefix, positions = torch.cat(tokens, dim=1), self.pos_embed[:, : -(POSITIONS**2)]
+        return prefix + positions if positions.shape[1] else prefix
 
     def freeze(self, fraction: float) -> None:
         """Stop training the embeddings, and this fraction of the blocks, from the first on."""

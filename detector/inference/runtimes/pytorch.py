@@ -28,7 +28,7 @@ class TorchRuntime(Runtime):
 
     Args:
         network: is not changed.
-        dtype: the type in which convolutions compute.
+        dtype: the type in which convolutions and linear layers compute.
         fold: fold BatchNorm into the convolutions, which is faster. A check of anything folded turns this off.
     """
 
@@ -36,9 +36,9 @@ class TorchRuntime(Runtime):
         limit_torch_threads()
         self.device, self.dtype = network.mean.device, dtype
         self.network = (folded(network) if fold else deepcopy(network)).eval().requires_grad_(False)
-        for conv in self.network.modules():
-            if isinstance(conv, torch.nn.Conv2d):  # autocast would cast these weights anew for every batch
-                conv.to(dtype, memory_format=memory_format(self.device))  # type: ignore[call-overload]
+        for layer in self.network.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):  # autocast would cast these anew for every batch
+                layer.to(dtype, memory_format=memory_format(self.device))  # type: ignore[call-overload]
         height, width = height_and_width(network.spec.size)
         self.batch = min(max(BATCH_PIXELS // (height * width), 1), MAX_BATCH)
         self.batch *= GPU_FACTOR if self.device.type == "cuda" else 1

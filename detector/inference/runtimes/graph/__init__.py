@@ -4,11 +4,11 @@ The graph has three parts. `body` holds the network's layers. `ends` puts the no
 of boxes after it. Only the body is ever converted to fp16 or int8, so boxes are always decoded in fp32.
 """
 
-from detector.inference.runtimes.graph.body import body_graph
+from detector.inference.runtimes.graph.body import body_graph, transformer_graph
 from detector.inference.runtimes.graph.ends import whole_graph
 from detector.model.network import Network
 
-__all__ = ["body_graph", "to_onnx", "whole_graph"]
+__all__ = ["body_graph", "to_onnx", "transformer_graph", "whole_graph"]
 
 
 def to_onnx(network: Network) -> bytes:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -26,13 +26,13 @@ class Translator:
     Each `on_NAME` method takes the arguments of PyTorch's function NAME, and returns the name of its result.
 
     Args:
-        x: the tensor that the recorded network was given.
-        name: what the graph calls that tensor.
+        graph: receives the nodes.
+        inputs: each tensor that the recorded calls were given, and what the graph calls it.
     """
 
-    def __init__(self, x: Tensor, name: str) -> None:
-        self.graph = Builder("network")
-        self.names = {id(x): name}  # of every tensor that depends on the input
+    def __init__(self, graph: Builder, inputs: Iterable[tuple[Tensor, str]]) -> None:
+        self.graph = graph
+        self.names = {id(x): name for x, name in inputs}  # of every tensor that depends on the input
 
     def translate(self, call: Call) -> None:
         """Add the nodes for one call. Calls must come in the order in which they ran."""
