@@ -15,6 +15,7 @@ from detector.errors import UserError
 
 RUNS = Path("runs")
 BEST, LAST = "best.ckpt", "last.ckpt"  # in a training run's folder
+CONFIG = "config.yaml"  # the settings that a training run used
 METRICS = "metrics.json"  # a training run writes it last, so it marks a finished run
 WINDOWS_CLAIM = ".claimed"  # Windows cannot lock a folder, but deletes this file when its process ends
 

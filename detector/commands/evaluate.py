@@ -34,7 +34,7 @@ from detector.datasets.splits.evaluating import ScoredSplit, completed_from_run,
 from detector.datasets.splits.recording import overlap_with_training
 from detector.datasets.splits.settings import run_folder_of
 from detector.errors import UserError
-from detector.files import new_folder, write_json
+from detector.files import METRICS, new_folder, write_json
 
 if TYPE_CHECKING:
     from detector.inference.scoring import Validation
@@ -131,7 +131,7 @@ def _write(
         facts |= {"trained_on": int(overlap.copies.sum()), "near_copies": int(overlap.near_copies.sum())}
         if warning := overlap.describe(split.name):
             warn(warning)
-    write_json(out / "metrics.json", scores.as_dict() | facts | settings, indent=1)
+    write_json(out / METRICS, scores.as_dict() | facts | settings, indent=1)
     write_detections(out, split.name, records, detections, split.dataset)
     title, history = f"{subject.name}: {split.name}", training_history(subject)
     write_report(out, title, records, detections, split.dataset.classes, scores, history, overlap)

@@ -18,9 +18,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from detector.commands.config import PATH_KEYS, literal, plain
 from detector.commands.config.arguments import key_of, split_arguments
-from detector.commands.saved_config import CONFIG, began_in_version_1, saved_config, write_config
+from detector.commands.saved_config import began_in_version_1, saved_config, write_config
 from detector.errors import UserError
-from detector.files import BEST, LAST, METRICS, RUNS, new_folder
+from detector.files import BEST, CONFIG, LAST, METRICS, RUNS, new_folder
 
 PLACE_KEYS = ("out", "resume", "trainer", "logger", "save_minutes")  # where a run happens, not what it learns
 PASSED_ON = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]

@@ -16,9 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 from detector.commands.config import literal
 from detector.commands.config.composing import default_config
 from detector.errors import UserError
-from detector.files import atomic, write_json
+from detector.files import CONFIG, atomic, write_json
 
-CONFIG, CHOSEN = "config.yaml", "chosen.json"
+CHOSEN = "chosen.json"
 ORIGINAL = "config.v1.yaml"  # a migrated run keeps its config as it was
 LEFT_TO_A_RULE = (None, "auto")
 RECIPE_KEYS = ("batch_size", "freeze", "optim.lr", "optim.backbone_share", "optim.thaw_steps")  # kept on resuming

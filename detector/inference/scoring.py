@@ -17,11 +17,11 @@ from detector.datasets.splits import labels_by_name
 from detector.datasets.splits.evaluating import completed_from_run, split_to_score
 from detector.datasets.splits.recording import overlap_with_training
 from detector.datasets.splits.settings import run_folder_of
-from detector.errors import UserError, some
+from detector.errors import some
 from detector.inference.detector import Detector
 from detector.inference.postprocess import NMS_IOU, Postprocess
 from detector.inference.sources import warn_and_skip
-from detector.metrics.scores import Scores, score
+from detector.metrics.scores import Scores, paired, score
 
 if TYPE_CHECKING:
     import torch
@@ -87,9 +87,7 @@ def scored(
         threshold: the confidence at which precision, recall and F1 are measured. By default, the best one.
     """
     found = {index: detections for shard in shards for index, detections in shard.items()}
-    if not found:
-        raise UserError(f"None of the images to score can be read, such as {records.paths[0]}.")
-    records, detections = records.take(sorted(found)), [found[index] for index in sorted(found)]
+    records, detections = paired(records, found)
     return Validation(records, detections, score(records, detections, classes, threshold))
 
 

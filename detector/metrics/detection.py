@@ -10,9 +10,8 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from detector.datasets.records import Detections, Records
-from detector.errors import UserError
 from detector.metrics.matching import groups
-from detector.metrics.scores import Scores, score
+from detector.metrics.scores import Scores, paired, score
 
 LOGGED_KEYS = ("map", "map_50", "map_75", "voc07_map", "voc_map", "precision", "recall", "f1")
 
@@ -63,14 +62,9 @@ class DetectionScores(Metric):
         """Return `map`, `map_50` and the other `LOGGED_KEYS`, over the images that were added."""
         states = self.images, self.owners, self.boxes, self.scores, self.labels
         images, owners, boxes, scores, labels = (dim_zero_cat(state).cpu().numpy() for state in states)
-        if not len(images):
-            raise UserError(f"None of the images to score can be read, such as {self.split.paths[0]}.")
-        images = np.sort(images)
         rows_of = groups(owners, len(self.split))
-        detections = [
-            Detections(boxes[rows_of[n]], scores[rows_of[n]], labels[rows_of[n]], self.classes) for n in images
-        ]
-        records = self.split.take(images)
+        found = {n: Detections(boxes[rows_of[n]], scores[rows_of[n]], labels[rows_of[n]], self.classes) for n in images}
+        records, detections = paired(self.split, found)
         result = self._scored_once(records, detections)
         self.latest = records, detections, result
         return {key: torch.tensor(getattr(result, key), device=self.device) for key in LOGGED_KEYS}

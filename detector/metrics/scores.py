@@ -1,6 +1,6 @@
 """Every figure for one set of detections."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from detector.datasets.records import Detections, Record, Records
 from detector.datasets.splits.likeness import dependent_groups
+from detector.errors import UserError
 from detector.metrics.curves import best_confidence
 from detector.metrics.intervals import interval, resampled_ap
 from detector.metrics.matching import Matches, match
@@ -90,6 +91,18 @@ class Scores:
     def as_dict(self) -> dict[str, Any]:
         """Return the figures as plain values, ready for JSON."""
         return asdict(self)
+
+
+def paired(split: Records, found: Mapping[int, Detections]) -> tuple[Records, list[Detections]]:
+    """Return the images that could be read and their detections, both in the order of the split.
+
+    Args:
+        found: the detections of each readable image, by its index in `split`.
+    """
+    if not found:
+        raise UserError(f"None of the images to score can be read, such as {split.paths[0]}.")
+    indices = sorted(found)
+    return split.take(indices), [found[index] for index in indices]
 
 
 def score(

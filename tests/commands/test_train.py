@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import nn
 
 from detector import UserError
@@ -79,6 +80,7 @@ def test_trainer_keys_mean_what_they_do_in_lightning(quick, tmp_path, keys, step
         ("trainer.overfit_batches=1", r"data\.val_share=0"),
         ("trainer.strategy=ddp_spawn", "choose ddp"),
         ("trainer.strategy=fsdp", "do not work here"),
+        (f"trainer.strategy={{_target_:{__name__}.CountedStrategy,device:meta}}", "Set them to match"),
         ("trainer.logger=csv", r"trainer\.logger"),
         ("trainer.callbacks=[EarlyStopping]", "needs a _target_"),
         ("+callbacks.x={_target_:torch.nn.ReLU}", "not a lightning.pytorch Callback"),
@@ -92,6 +94,21 @@ def test_a_value_that_cannot_work_is_refused_in_a_line(quick, tmp_path, key, adv
     with pytest.raises(UserError, match=advice) as refusal:
         run(*quick, "epochs=1", key, f"out={tmp_path}")
     assert "\n" not in str(refusal.value)
+
+
+class CountedStrategy(SingleDeviceStrategy):
+    built = 0
+
+    def __init__(self, device):
+        super().__init__(device)
+        CountedStrategy.built += 1
+
+
+def test_a_users_strategy_is_built_once(quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(CountedStrategy, "built", 0)
+    strategy = f"trainer.strategy={{_target_:{__name__}.CountedStrategy,device:cpu}}"
+    run(*quick, "trainer.max_steps=1", strategy, f"out={tmp_path}")
+    assert CountedStrategy.built == 1
 
 
 class PushedDown(nn.Module):

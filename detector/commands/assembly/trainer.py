@@ -23,6 +23,7 @@ from torch.nn.parallel import DistributedDataParallel
 from detector.commands.assembly.length import LoopConfig
 from detector.commands.config import instantiated, plain, typed
 from detector.commands.config.composing import first_line
+from detector.commands.processes import Devices
 from detector.console import say
 from detector.errors import Stopped, UserError, nearest
 from detector.hardware import PRECISIONS, autocast_dtype, best_device, fast_dtype
@@ -69,7 +70,9 @@ def placement(cfg: DictConfig) -> Trainer:
     loop = typed(LoopConfig, cfg.trainer, "trainer")
     if 0 in (loop.max_epochs, loop.max_steps):
         raise UserError("A run of 0 epochs or steps would leave no model. Give 1 or more.")
-    trainer = _trainer(_options(cfg) | {"logger": False})
+    # An object such as a strategy can serve only one trainer, so the user's are left for `make_trainer` to build.
+    options = {key: value for key, value in _options(cfg).items() if not _is_object(value)}
+    trainer = _trainer(options | {"logger": False, "plugins": []})
     autocast_dtype(trainer.precision)
     if re.search("spawn|fork|notebook", str(cfg.trainer.get("strategy"))):  # the first rank must stay in this process
         raise UserError(f"trainer.strategy={cfg.trainer.strategy} is not supported. Leave it out, or choose ddp.")
@@ -89,7 +92,9 @@ def make_trainer(
         "enable_autolog_hparams": False,  # config.yaml has them, and so do the tracking services
         "num_sanity_val_steps": 0,
     }
-    options = _options(cfg)
+    options = {key: _built(value, f"trainer.{key}") for key, value in _options(cfg).items()}
+    plugins = options.get("plugins", [])
+    options["plugins"] = plugins if isinstance(plugins, list) else [plugins]
     if isinstance(probe.strategy, DDPStrategy) and options.get("strategy", "auto") in ("auto", "ddp"):
         backend = None if torch.distributed.is_nccl_available() else "gloo"
         # BatchNorm's statistics need no broadcast in each step. Newer releases of PyTorch have renamed that option.
@@ -98,40 +103,52 @@ def make_trainer(
         options["strategy"] = DDPStrategy(process_group_backend=backend, gradient_as_bucket_view=True, **no_broadcast)
     if not any(isinstance(plugin, CheckpointIO) for plugin in options["plugins"]):
         options["plugins"].append(AtomicCheckpointIO())
-    return _trainer(defaults | options | loop_arguments | {"callbacks": callbacks})
+    trainer = _trainer(defaults | options | loop_arguments | {"callbacks": callbacks})
+    if (own := _devices_of(trainer)) != (planned := _devices_of(probe)):
+        raise UserError(
+            f"trainer.strategy runs on {own}, but trainer.devices and trainer.accelerator give {planned}. "
+            "Set them to match."
+        )
+    return trainer
+
+
+def _devices_of(trainer: Trainer) -> str:
+    """Describe a trainer's devices, as in "2 x cuda"."""
+    return f"{trainer.world_size} x {trainer.strategy.root_device.type}"
 
 
 def _options(cfg: DictConfig) -> dict[str, Any]:
-    """Return the `trainer.*` keys as Lightning's arguments, with "auto" settled for the hardware."""
-    options = {
-        key: _built(value, f"trainer.{key}")
-        for key, value in plain(cfg.trainer).items()
-        if key not in NOT_FOR_LIGHTNING and value is not None
-    }
-    plugins = options.get("plugins", [])
-    options["plugins"] = plugins if isinstance(plugins, list) else [plugins]
-    best = best_device().type
-    if options.setdefault("accelerator", "auto") in ("auto", "gpu") and best != "cpu":
-        options["accelerator"] = best
+    """Return the `trainer.*` keys as Lightning's arguments, with "auto" settled for the hardware. Nothing is built."""
+    given = plain(cfg.trainer).items()
+    options = {key: value for key, value in given if key not in NOT_FOR_LIGHTNING and value is not None}
+    device_type = options["accelerator"] = typed(Devices, cfg.trainer, "trainer").device_type
     if options.get("precision", "auto") == "auto":
-        dtype = fast_dtype(torch.device(best if options["accelerator"] == best else "cpu"))
+        is_present = device_type == best_device().type  # Lightning refuses a device that is missing
+        dtype = fast_dtype(torch.device(device_type if is_present else "cpu"))
         options["precision"] = next(name for name in PRECISIONS if autocast_dtype(name) == dtype)
-    # `Processes` has described torchrun's or srun's ranks in the variables that this environment reads. SLURM's own
-    # would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
-    options["plugins"].append(LightningEnvironment())
     return options
+
+
+def _is_object(value: Any) -> bool:
+    """Return whether a value of the config is an object to build, or a list that holds one."""
+    if isinstance(value, list):
+        return any(map(_is_object, value))
+    return isinstance(value, dict) and "_target_" in value
 
 
 def _built(value: Any, key: str) -> Any:
     """Build a strategy, a plugin, a profiler or a logger that is given as `{_target_: ...}`, or a list of them."""
     if isinstance(value, list):
         return [_built(item, key) for item in value]
-    return instantiated(value, key) if isinstance(value, dict) and "_target_" in value else value
+    return instantiated(value, key) if _is_object(value) else value
 
 
 def _trainer(arguments: dict[str, Any]) -> Trainer:
+    # `Processes` has described torchrun's or srun's ranks in the variables that this environment reads. SLURM's own
+    # would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
+    plugins = [*arguments["plugins"], LightningEnvironment()]
     try:
-        trainer = Trainer(**arguments)
+        trainer = Trainer(**arguments | {"plugins": plugins})
     except Exception as error:  # Lightning has no one class for a bad argument
         raise UserError(f"The trainer.* keys do not work here: {first_line(error)}.") from error
     return trainer

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from detector.commands import runs
 from detector.commands.processes.group import Processes
-from detector.commands.saved_config import CHOSEN, CONFIG, ORIGINAL, saved_config
-from detector.files import BEST, LAST, atomic, new_folder
+from detector.commands.saved_config import CHOSEN, ORIGINAL, saved_config
+from detector.files import BEST, CONFIG, LAST, atomic, new_folder
 
 
 def bring_to_first_machine(processes: Processes, folder: Path | None) -> None:

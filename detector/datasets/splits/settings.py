@@ -10,8 +10,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from detector.datasets.source import DataSource
 from detector.errors import UserError
+from detector.files import CONFIG
 
-CONFIG = "config.yaml"
 SPLIT_KEYS = ("train", "val", "test")
 
 
