@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from torch.optim.swa_utils import update_bn
@@ -17,6 +18,7 @@ from detector.model.checkpoint import save_checkpoint
 from detector.model.layers import Conv, Route, Upsample, Yolo
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
+from detector.model.transformers import OPTIONS, TransformerBackbone, transformer_features
 
 CLASSES = ("red", "grün & <b>", "[blue]")
 
@@ -39,6 +41,14 @@ def small_network(seed=0, **settings):
             conv.weight.mul_(30).view(2, 8, -1)[:, :4].mul_(0.3)
             conv.bias.view(2, 8)[:, 4] = -1.5
     return network.eval()
+
+
+def tiny_vit(**options):
+    torch.manual_seed(0)
+    vit = timm.create_model("test_vit", **OPTIONS | {"depth": 2} | options)
+    for parameter in vit.parameters():
+        parameter.data.add_(0.1 * torch.randn_like(parameter))  # biases start at 0, and scales are all alike
+    return TransformerBackbone(vit, transformer_features(vit)).eval()
 
 
 @pytest.fixture(scope="module")

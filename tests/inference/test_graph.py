@@ -15,7 +15,7 @@ from detector.inference.runtimes.graph.operators import UnknownOperationError
 from detector.inference.runtimes.ort import OnnxRuntime
 from detector.inference.runtimes.pytorch import TorchRuntime
 from detector.model.darknet_cfg import parse_cfg
-from detector.model.transformers import OPTIONS, TransformerBackbone, transformer_features
+from tests.inference.models import tiny_vit
 from tests.model.networks import CFG, NEW_COORDS_CFG, spec_of, trained
 
 
@@ -53,14 +53,6 @@ def test_a_number_that_depends_on_the_shape_is_not_taken_for_a_constant():
     assert converted_and_checked(network).producer_name == "pytorch"
     network.spec = replace(network.spec, fixed=True)
     assert body_graph(network).producer_name != "pytorch"
-
-
-def tiny_vit(**options):
-    torch.manual_seed(0)
-    vit = timm.create_model("test_vit", **OPTIONS | {"depth": 2} | options)
-    for parameter in vit.parameters():
-        parameter.data.add_(0.1 * torch.randn_like(parameter))  # biases start at 0, and scales are all alike
-    return TransformerBackbone(vit, transformer_features(vit)).eval()
 
 
 @pytest.mark.parametrize(
