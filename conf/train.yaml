@@ -23,6 +23,8 @@ tile: null # cut pictures into squares of this many pixels before any resizing
 weights: null # a checkpoint or Darknet .weights to fine-tune, in place of model.*
 cfg: null # Darknet's .cfg, if it does not lie beside the weights
 names: null # Darknet's .names, likewise
+teacher: null # a larger model (a run, a checkpoint or an export) that labels photos for this one to learn from
+unlabelled: null # those photos: a folder, a list of them, or [a,b]. null: the images that data.unlabelled skips
 freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if pretrained, and 5 for a ViT
 seed: 0
 compile: null # torch.compile. null: for long runs of a Darknet network on a GPU

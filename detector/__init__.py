@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from detector.data.augment.crops import IoUConstrainedCrop
     from detector.errors import UserError
     from detector.inference.detector import Detector
+    from detector.teaching import teach
     from detector.training.datamodule import DetectionDataModule
     from detector.training.module import DetectorModule
 
@@ -26,6 +27,7 @@ __all__ = [
     "IoUConstrainedCrop",
     "MaxIoUAssigner",
     "UserError",
+    "teach",
     "train",
 ]
 _HOMES = {
@@ -35,6 +37,7 @@ _HOMES = {
     "IoUConstrainedCrop": "data.augment.crops",
     "MaxIoUAssigner": "assign.max_iou",
     "UserError": "errors",
+    "teach": "teaching",
     "train": "commands.train",
 }
 

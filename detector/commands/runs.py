@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from detector.commands.config import PATH_KEYS, literal, plain
-from detector.commands.config.arguments import key_of, split_arguments
+from detector.commands.config.arguments import PATH_LIST_KEYS, TEACHING_KEYS, key_of, split_arguments
 from detector.commands.saved_config import began_in_version_1, saved_config, write_config
 from detector.errors import UserError
 from detector.files import BEST, CONFIG, LAST, METRICS, RUNS, new_folder
@@ -28,6 +28,7 @@ FIXED_KEYS = {
     "out",
     "experiment",
     "weights",
+    "teacher",
     "size",
     "letterbox",
     "tile",
@@ -63,8 +64,8 @@ def with_absolute_paths(cfg: DictConfig) -> DictConfig:
 
     for key in {*PATH_KEYS, "model.pretrained"} - {"out", "resume"}:
         value = plain(OmegaConf.select(cfg, key))
-        if key == "data.root" and isinstance(value, list):
-            cfg.data.root = [absolute(key, root) for root in value]
+        if key in PATH_LIST_KEYS and isinstance(value, list):
+            OmegaConf.update(cfg, key, [absolute(key, path) for path in value], merge=False)
         elif isinstance(value, str):
             OmegaConf.update(cfg, key, absolute(key, value))
     return cfg
@@ -84,7 +85,8 @@ def identity(cfg: DictConfig) -> dict[Any, Any]:
     values: Any = OmegaConf.to_container(cfg)
     placement = ("accelerator", "devices", "num_nodes")
     trainer = {key: value for key, value in values["trainer"].items() if key not in placement}
-    return {key: value for key, value in values.items() if key not in PLACE_KEYS} | {"trainer": trainer}
+    unset = {key for key in TEACHING_KEYS if values.get(key) is None}  # so that older runs keep their fingerprints
+    return {key: value for key, value in values.items() if key not in {*PLACE_KEYS, *unset}} | {"trainer": trainer}
 
 
 def folder_to_resume(cfg: DictConfig) -> Path:

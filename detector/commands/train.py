@@ -3,6 +3,7 @@
   detector train data.root=my_photos
   detector train data.root=my_photos minutes=10 out=runs/first
   detector train resume=runs/first
+  detector train data.root=my_photos teacher=runs/first unlabelled=new_photos model=resnet18
   detector train +experiment=voc data.root=VOCdevkit trainer.devices=8
   detector train -m data.root=my_photos minutes=5 optim.lr=1e-3,3e-3 out=runs/sweep
 
@@ -13,6 +14,8 @@ size             the long side of the input (416), or [height,width]
 model            resnet18, resnet34, resnet50, convnext_tiny, mobilenetv2, mobilenetv3, dinov2_small, dinov2_base,
                  yolov3, yolov3_spp, yolov3_tiny
 weights          a checkpoint or Darknet .weights to fine-tune
+teacher          a larger model's run, which labels photos for this one to learn from
+unlabelled       those photos: a folder, a list of them, or several as [a,b]
 batch_size       the total over all devices
 optim.lr         the learning rate
 trainer.devices  how many devices; by default as many GPUs as make the run faster
@@ -34,11 +37,12 @@ from detector.commands.config import compose, literal, typed
 from detector.commands.processes import Devices, Processes
 from detector.commands.processes.copies import bring_to_first_machine, readable_everywhere
 from detector.commands.saved_config import chosen_values, write_config
+from detector.commands.teaching import RunImages, Teaching
 from detector.console import console, say
 from detector.datasets.reading import read_dataset
 from detector.datasets.records import Dataset
 from detector.datasets.source import DataSource
-from detector.datasets.splits import record_splits, recorded_splits, training_splits
+from detector.datasets.splits import recorded_splits, training_splits
 from detector.errors import UserError
 from detector.files import BEST, LAST, METRICS, write_json
 
@@ -82,7 +86,9 @@ def run(arguments: Sequence[str], from_python: bool = False) -> Path:
         cfg = _config(own, arguments, processes)
         folder = processes.run_on_first(lambda: runs.unfinished_run(cfg))
         with readable_everywhere(processes, folder) as stopped_run:
-            dataset = _read_data(cfg, stopped_run)
+            teaching = Teaching.of(cfg)
+            images = teaching.images(_read_data(cfg, stopped_run), stopped_run, processes)
+            dataset = images.dataset
             resume_from = stopped_run / LAST if stopped_run and (stopped_run / LAST).exists() else None
 
             # Lightning takes seconds to import, which a mistake in the data should not have to wait for.
@@ -93,15 +99,16 @@ def run(arguments: Sequence[str], from_python: bool = False) -> Path:
                 scaled_cfg = scaled_to_devices(cfg, dataset, resume_from.parent if resume_from else None, processes)
                 probe = placement(scaled_cfg)
                 if from_python and probe.world_size > processes.count:
-                    return _train_apart(cfg, stopped_run)  # Lightning would run the caller's script again for each rank
+                    # Lightning would run the caller's script again for each rank.
+                    return _train_apart(cfg, images, stopped_run)
                 processes.require_same_images(dataset.splits["train"], dataset.splits["val"])
-                return _fit(cfg, scaled_cfg, dataset, probe, resume_from, processes)
+                return _fit(cfg, scaled_cfg, images, probe, resume_from, processes)
 
 
 def _fit(
     user_cfg: DictConfig,
     cfg: DictConfig,
-    dataset: Dataset,
+    images: RunImages,
     probe: Trainer,
     resume_from: Path | None,
     processes: Processes,
@@ -124,7 +131,7 @@ def _fit(
     from detector.commands.assembly.trainer import explained_failures, make_trainer
     from detector.training.callbacks import BestModel, History
 
-    data = parts.make_datamodule(cfg, dataset)
+    data = parts.make_datamodule(cfg, images.dataset)
     module = parts.make_module(cfg, data, resume_from)
     length = Length.of(cfg, data, probe.world_size, parts.is_pretrained(cfg))
     data.batch_size = length.batch_size
@@ -134,7 +141,7 @@ def _fit(
         out = processes.run_on_first(lambda: stack.enter_context(runs.working_in(user_cfg)))
         user_cfg.out = cfg.out = literal(str(out))
         if probe.is_global_zero:
-            record_splits(out, dataset.splits["train"], dataset.splits["val"])
+            images.record(out)
         callbacks = parts.make_callbacks(cfg)
         history, best = parts.find(History, callbacks), parts.find(BestModel, callbacks)
         is_monitored = any(getattr(callback, "monitor", None) for callback in callbacks)
@@ -149,7 +156,7 @@ def _fit(
         if trainer.is_global_zero:
             assert best.validation is not None
             _report(out, best.validation, history.rows)
-            _suggest_commands(out, dataset)
+            _suggest_commands(out, images.dataset)
     return processes.run_on_first(lambda: out)  # the other ranks wait here until the run's files are whole
 
 
@@ -161,9 +168,12 @@ def _config(own: DictConfig, arguments: Sequence[str], processes: Processes) -> 
     return runs.with_own_paths(cfg, own) if processes.layout.node > 0 else cfg
 
 
-def _train_apart(cfg: DictConfig, stopped_run: Path | None) -> Path:
+def _train_apart(cfg: DictConfig, images: RunImages, stopped_run: Path | None) -> Path:
     out = runs.claim_folder(cfg)
     write_config(cfg, out, chosen_values(stopped_run))
+    if images.labels:  # so that the other process does not label again
+        with runs.locked(out):
+            images.record(out)
     status, _ = runs.run_apart(out)
     if status:
         raise UserError(f"Training in {out} did not finish; its output says why.")

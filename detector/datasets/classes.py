@@ -39,7 +39,7 @@ def with_chosen_classes(dataset: Dataset, source: DataSource) -> Dataset:
     ids = {new_names.get(name, name): id_ for name, id_ in dataset.category_ids.items()}
     ids |= {name: id_ for name, id_ in dataset.category_ids.items() if name not in new_names}
     splits = {split: relabelled(records, renamed, chosen) for split, records in dataset.splits.items()}
-    return Dataset(tuple(chosen), splits, {name: ids[name] for name in chosen if name in ids})
+    return Dataset(tuple(chosen), splits, {name: ids[name] for name in chosen if name in ids}, dataset.skipped)
 
 
 def relabelled(records: Records, names: Sequence[str], classes: Sequence[str]) -> Records:

@@ -27,7 +27,11 @@ def joined(datasets: Mapping[Path, Dataset], first_classes: Sequence[str] = ()) 
         splits = {split: relabelled(records, dataset.classes, classes) for split, records in dataset.splits.items()}
         parts.append(_comparable_splits(splits, needs_trainval))
     by_split = {split: [part[split] for part in parts if len(part.get(split, ()))] for split in SPLIT_ORDER}
-    return Dataset(classes, {split: Records.merged(chain(*each)) for split, each in by_split.items() if each})
+    skipped: dict[str, list[str]] = {}
+    for split, paths in chain.from_iterable(dataset.skipped.items() for dataset in datasets.values()):
+        skipped.setdefault(split, []).extend(paths)
+    merged = {split: Records.merged(chain(*each)) for split, each in by_split.items() if each}
+    return Dataset(classes, merged, skipped=skipped)
 
 
 def _check_disjoint(datasets: Mapping[Path, Dataset]) -> None:

@@ -78,7 +78,8 @@ def _read_several(source: DataSource, roots: list[Path]) -> tuple[Dataset, Probl
         classes = dataset.classes
         if is_numbered(dataset):  # the other sets keep their own names, as their numbers may mean other classes
             classes = tuple(names.get(int(name), name) for name in classes)
-        datasets[root] = Dataset(classes, splits)
+        skipped = {split: paths for split, paths in dataset.skipped.items() if split not in replaced}
+        datasets[root] = Dataset(classes, splits, skipped=skipped)
     dataset = joined(datasets, list(names.values()))
     if "val" in dataset.splits and not source.val:
         for root in (root for root in roots if "val" not in datasets[root].splits):

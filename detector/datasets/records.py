@@ -91,6 +91,7 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, Records]
     category_ids: dict[str, int] = field(default_factory=dict)  # COCO's own id for each class, where it has one
+    skipped: dict[str, list[str]] = field(default_factory=dict)  # each split's images left out for having no labels
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,11 @@ class Detector:
         """The class names, in the order of the results' `labels`."""
         return self.spec.classes
 
+    @property
+    def file(self) -> Path | None:
+        """The file that the model was loaded from, if any."""
+        return self._file
+
     def optimise(self) -> Detector:
         """Compile the model now, as a server would before its first request. No answer changes by it."""
         self.predict(np.zeros((*height_and_width(self.spec.size), 3), np.uint8))

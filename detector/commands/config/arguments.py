@@ -11,9 +11,10 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from detector.errors import UserError
 
-PATH_KEYS = {"out", "weights", "source", "resume", "detections", "cfg", "names"}
+PATH_KEYS = {"out", "weights", "source", "resume", "detections", "cfg", "names", "teacher", "unlabelled"}
 PATH_KEYS |= {"data.root", "data.train", "data.val", "data.test", "data.names"}
-PATH_LIST_KEYS = {"data.root"}  # these also take several paths, as [a,b]
+PATH_LIST_KEYS = {"data.root", "unlabelled"}  # these also take several paths, as [a,b]
+TEACHING_KEYS = {"teacher", "unlabelled"}  # a config that was saved before these existed lacks them
 NAME_LIST_KEYS = {"classes", "data.classes"}
 INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 

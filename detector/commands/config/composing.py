@@ -19,7 +19,14 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import MISSING, DictConfig, OmegaConf, open_dict
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from detector.commands.config.arguments import PATH_KEYS, as_override, key_of, only_prints, split_arguments
+from detector.commands.config.arguments import (
+    PATH_KEYS,
+    TEACHING_KEYS,
+    as_override,
+    key_of,
+    only_prints,
+    split_arguments,
+)
 from detector.commands.config.building import plain
 from detector.commands.config.keys import leaves, unknown_key_message, unread_keys, unresolved
 from detector.errors import UserError, nearest
@@ -159,7 +166,7 @@ def check_keys(command: str, cfg: DictConfig) -> None:
     defaults = default_config(command)
     if unread := unread_keys(cfg, defaults | {"hydra": None}):
         raise UserError(unknown_key_message(command, unread[0], defaults))
-    missing = [key for key in defaults if key not in cfg.keys() | {"logger", "callbacks"}]
+    missing = [key for key in defaults if key not in cfg.keys() | {"logger", "callbacks", *TEACHING_KEYS}]
     if missing:
         raise UserError(f"The config has no key {missing[0]}. Begin your file with `defaults: [{command}, _self_]`.")
 

@@ -40,6 +40,8 @@ SYNONYMS = {
     "data.val_share": "val_split val_fraction",
     "source": "input image images video",
     "weights": "model checkpoint ckpt ckpt_path pretrain_weights",
+    "teacher": "distill distill_model teacher_model",
+    "unlabelled": "unlabeled",
     "resume": "resume_from resume_from_checkpoint",
     "out": "project name output output_dir save_dir work_dir exist_ok",
     "conf": "conf_thres confidence threshold score_thr",

@@ -79,7 +79,8 @@ def _request(arguments: Sequence[str]) -> Request:
         is_several = "," in value and not os.path.exists(value) and not value.startswith(("'", '"', "["))
         if key in PATH_KEYS - {"out"} and is_several:
             overrides = [word for word in overrides if key_of(word) != key]
-            overrides.append(f"{key}={','.join(map(quoted_path, value.split(',')))}")
+            paths = (path if path == "null" else quoted_path(path) for path in value.split(","))
+            overrides.append(f"{key}={','.join(paths)}")
     return replace(request, overrides=tuple(overrides))
 
 

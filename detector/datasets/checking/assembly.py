@@ -14,6 +14,7 @@ from detector.datasets.formats.base import Format
 from detector.datasets.formats.yolo.names import user_names
 from detector.datasets.labels import ImageLabels, Labelling
 from detector.datasets.layout.files import stem_of
+from detector.datasets.layout.members import PathsBySplit
 from detector.datasets.layout.request import Request
 from detector.datasets.problems import Problems
 from detector.datasets.records import Dataset, Records
@@ -29,7 +30,8 @@ def assemble(format_: Format, request: Request) -> tuple[Dataset, Problems]:
     problems = Problems(root)
     request = replace(request, problems=problems)
     labelling = format_.read(request)
-    splits, unlabelled = _without_unlabelled(labelling.splits, format_, request.source.unlabelled)
+    splits, skipped = _without_unlabelled(labelling.splits, format_, request.source.unlabelled)
+    unlabelled = {image for images in skipped.values() for image in images}
     images = _with_headers(splits, problems)
     if len(splits) < len(labelling.members) and any(in_doubt(*image) for image in images):
         return assemble(format_, replace(request, only=None))  # the other splits show how these were labelled
@@ -50,24 +52,24 @@ def assemble(format_: Format, request: Request) -> tuple[Dataset, Problems]:
     backgrounds = [row for row in row_of.values() if not box_counts[row]]
     _note_counts(len(backgrounds), len(unlabelled), labelling, request)
     named = {split: _with_ids(records.take(at), [labels[row] for row in at], root) for split, at in rows.items() if at}
-    return Dataset(tuple(classes), named, labelling.category_ids), problems
+    return Dataset(tuple(classes), named, labelling.category_ids, skipped), problems
 
 
-def _without_unlabelled(splits: LabelsBySplit, format_: Format, rule: str) -> tuple[LabelsBySplit, set[str]]:
+def _without_unlabelled(splits: LabelsBySplit, format_: Format, rule: str) -> tuple[LabelsBySplit, PathsBySplit]:
     """Apply `data.unlabelled`. Also return the images that it leaves out."""
     skip = rule == "skip" or (rule == "auto" and format_.unlabelled == "skip")
-    kept, left_out = {}, set()
+    kept, left_out = {}, {}
     for split, images in splits.items():
         unlabelled = [labels.image for labels in images if not labels.file]
         withheld = rule == "auto" and split == "test" and len(unlabelled) == len(images)
         if rule == "auto" and len(unlabelled) > max(len(images) / 2, 1) and not withheld:
             raise UserError(
                 f"{len(unlabelled):,} of the {len(images):,} images in {split} have no labels, "
-                f"such as {unlabelled[0]}. Set data.unlabelled=skip to leave them out, "
+                f"such as {unlabelled[0]}. Set data.unlabelled=skip to leave them out (teacher= can then label them), "
                 "or data.unlabelled=background if they show no objects."
             )
-        if skip or withheld:
-            left_out.update(unlabelled)
+        if unlabelled and (skip or withheld):
+            left_out[split] = unlabelled
             images = [labels for labels in images if labels.file]
         kept[split] = images
     return kept, left_out

@@ -26,7 +26,7 @@ def include_split(tree: Tree, path: str) -> None:
     if os.path.isdir(path):
         tree.include(path)
         return
-    folders = [folder for folder in dict.fromkeys(map(os.path.dirname, _entries(path))) if folder]
+    folders = [folder for folder in dict.fromkeys(map(os.path.dirname, list_entries(path))) if folder]
     # A copy of a set still lists the images of the original, and must read its own.
     may_be_copy = not any(is_inside(os.path.normpath(written), tree.root) for written in folders)
     for written in folders:
@@ -99,7 +99,7 @@ def _is_list(path: str, tree: Tree) -> bool:
 
 
 def _listed_images(path: str, matcher: Matcher, problems: Problems) -> list[str]:
-    entries, bases = _entries(path), (folder_of(path), matcher.tree.root)
+    entries, bases = list_entries(path), (folder_of(path), matcher.tree.root)
     if not entries:
         problems.add("List of images is empty", path)
     images = []
@@ -111,7 +111,8 @@ def _listed_images(path: str, matcher: Matcher, problems: Problems) -> list[str]
     return images
 
 
-def _entries(path: str) -> list[str]:
+def list_entries(path: str) -> list[str]:
+    """The images that a list names, as they are written there."""
     lines = (line.strip().strip('"') for line in read_text(path).splitlines())
     entries = [line for line in lines if line and not line.startswith("# ")]
     return [row[1] if " " in entry and (row := TWO_COLUMNS.fullmatch(entry)) else entry for entry in entries]

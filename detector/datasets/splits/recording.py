@@ -2,6 +2,7 @@
 
 A run's `splits/` folder holds `train.txt` and `val.txt`, with one path a line. Beside each, an `.npz` file holds the
 images' signatures. They find an image again after it was moved, and tell whether another image was trained on.
+The photos that a teacher labelled are listed apart, in `unlabelled.txt`, since the data set does not hold them.
 """
 
 import os
@@ -22,16 +23,21 @@ from detector.errors import UserError
 from detector.files import atomic
 
 FOLDER = "splits"
+UNLABELLED = "unlabelled"
 
 
 class OtherImagesError(UserError):
     """A data set lacks most of the images that a run used."""
 
 
-def record_splits(folder: Path, train: Records, val: Records) -> None:
+def record_splits(folder: Path, train: Records, val: Records, unlabelled: Records | None = None) -> None:
     """Write the images of a run into `folder/splits/`. Each file is replaced atomically."""
     (folder / FOLDER).mkdir(exist_ok=True)
-    for split, records in (("train", train), ("val", val)):
+    for split, records in ((UNLABELLED, unlabelled), ("train", train), ("val", val)):
+        if not records:
+            for suffix in (".npz", ".txt"):
+                (folder / FOLDER / split).with_suffix(suffix).unlink(missing_ok=True)
+            continue
         signatures = Signatures.of(records)
         with atomic(folder / FOLDER / f"{split}.npz") as file:
             np.savez_compressed(file, **vars(signatures))
@@ -73,7 +79,10 @@ def overlap_with_training(folder: Path, records: Records) -> Overlap | None:
     """Find out which of these images the run in `folder` has trained on. Return None if it has no record."""
     if not (folder / FOLDER / "train.npz").is_file():
         return None
-    return find_overlap(Signatures.of(records), _read_signatures(folder, "train"))
+    trained = _read_signatures(folder, "train")
+    if (folder / FOLDER / f"{UNLABELLED}.npz").is_file():
+        trained += _read_signatures(folder, UNLABELLED)
+    return find_overlap(Signatures.of(records), trained)
 
 
 def _read_signatures(folder: Path, split: str) -> Signatures:
