@@ -77,6 +77,13 @@ def shared_memory() -> int:
     return shutil.disk_usage("/dev/shm").free if sys.platform == "linux" else sys.maxsize
 
 
+def int8_sums_saturate() -> bool:
+    """Return whether the CPU may add pairs of int8 products in only 16 bits, as x86 does without VNNI."""
+    import torch
+
+    return platform.machine().lower() in ("x86_64", "amd64") and not torch.cpu._is_vnni_supported()
+
+
 def cpu_has_bf16() -> bool:
     """Return whether the CPU computes in bf16 natively. Emulated, it is slower than fp32."""
     import torch

@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
+from detector.hardware import int8_sums_saturate
 from detector.model.spec import ModelSpec
 
 EARLY_FRACTION = 0.1  # of the layers. Rounding in the first ones does the most harm, and they hold few weights.
@@ -42,6 +43,7 @@ def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> 
             op_types_to_quantize=["Conv", "MatMul"],
             nodes_to_quantize=_layers_to_quantise(body.graph),
             per_channel=True,
+            reduce_range=int8_sums_saturate(),  # weights of seven bits avoid that
             activation_type=QuantType.QInt8,
             weight_type=QuantType.QInt8,
             extra_options=options,

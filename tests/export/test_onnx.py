@@ -8,12 +8,14 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 from detector import Detector, UserError
+from detector.hardware import int8_sums_saturate
 from detector.inference.runtimes.agreement import EVERY_PRIOR, Difference, pattern, require_same
 from detector.inference.runtimes.ort import OnnxRuntime
 from tests.inference.models import assert_same, photo, small_network
 from tests.model.networks import spec_of, trained
 
 CALIBRATION = pattern(96, 128, 6)
+INT8_TOLERANCE = 0.15 if int8_sums_saturate() else 0.1  # there the weights have seven bits
 
 
 def test_a_fixed_shape_takes_pictures_of_any_shape_one_at_a_time(checkpoint):
@@ -56,7 +58,9 @@ def test_the_graph_keeps_tensorrts_rules(checkpoint, options):
     assert all(point.dtype == np.int8 and not point.any() for point in zero_points)
 
 
-@pytest.mark.parametrize(("precision", "most_bytes", "tolerance"), [("fp16", 0.6, 0.01), ("int8", 0.45, 0.1)])
+@pytest.mark.parametrize(
+    ("precision", "most_bytes", "tolerance"), [("fp16", 0.6, 0.01), ("int8", 0.45, INT8_TOLERANCE)]
+)
 def test_fewer_bits_give_a_smaller_file_and_nearly_the_same_answers(precision, most_bytes, tolerance, capfd):
     source = Detector.from_network(trained(spec_of("test_resnet", width=64, depth=1)), torch.float32)
     whole = source.export("whole.onnx").path
