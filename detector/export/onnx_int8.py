@@ -10,17 +10,19 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
+from detector.export.smoothing import smooth
 from detector.hardware import int8_sums_saturate
+from detector.inference.runtimes.graph.transformer import layers_fit_for_int8, transformer_nodes
 from detector.model.spec import ModelSpec
 
 EARLY_FRACTION = 0.1  # of the layers. Rounding in the first ones does the most harm, and they hold few weights.
 
 
 def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> ModelProto:
-    """Return `body` with QuantizeLinear and DequantizeLinear nodes around most of its convolutions.
+    """Return `body` with QuantizeLinear and DequantizeLinear nodes around most of its layers with weights.
 
     Args:
-        body: from `body_graph`.
+        body: from `body_graph`. It is changed.
         spec: that of its network.
         images: [H, W, 3] uint8 inputs. Each activation's range is the one that it takes on them.
     """
@@ -29,9 +31,11 @@ def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> 
         "ActivationSymmetric": True,
         "QuantizeBias": False,
         # ONNX Runtime's fast int8 convolution needs a quantised output. A depthwise layer that reads one loses too
-        # much, because its channels differ widely in range.
-        "OpTypesToExcludeOutputQuantization": ["Conv", "MatMul"] if has_depthwise(body) else [],
+        # much, because its channels differ widely in range. A linear layer is as fast with an output in fp32.
+        "OpTypesToExcludeOutputQuantization": ["Conv", "MatMul"] if has_depthwise(body) else ["MatMul"],
     }
+    input_name = body.graph.input[0].name
+    smooth(body, iter(_Calibration(input_name, spec, images).get_next, None))
     add_pre_process_metadata(body)  # BatchNorm is folded already, which the quantiser otherwise asks for
     with TemporaryDirectory() as folder:
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
@@ -39,7 +43,7 @@ def in_int8(body: ModelProto, spec: ModelSpec, images: Sequence[np.ndarray]) -> 
         quantize_static(
             source,
             target,
-            _Calibration(body.graph.input[0].name, spec, images),
+            _Calibration(input_name, spec, images),
             op_types_to_quantize=["Conv", "MatMul"],
             nodes_to_quantize=_layers_to_quantise(body.graph),
             per_channel=True,
@@ -61,9 +65,13 @@ def _layers_to_quantise(graph: GraphProto) -> list[str]:
     layers = [node for node in graph.node if node.op_type in ("Conv", "MatMul") and node.input[1] in weights]
     maps = {output.name for output in graph.output}
     concatenated = {node.output[0] for node in graph.node if node.op_type == "Concat"}
+    if in_transformer := {node.name for node in transformer_nodes(graph)}:
+        layers = [*layers_fit_for_int8(graph), *(node for node in layers if node.name not in in_transformer)]
+    else:
+        layers = layers[int(EARLY_FRACTION * len(layers)) :]
     return [
         node.name
-        for node in layers[int(EARLY_FRACTION * len(layers)) :]
+        for node in layers
         if not _is_depthwise(node)
         and node.output[0] not in maps  # 256 levels are too few for a box
         and node.input[0] not in concatenated  # OpenVINO miscomputes a concatenation that is quantised afterwards

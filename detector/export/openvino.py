@@ -14,6 +14,7 @@ import numpy as np
 from detector.errors import optional_module
 from detector.export.base import Format, Request
 from detector.inference.runtimes.graph import body_graph, whole_graph
+from detector.inference.runtimes.graph.transformer import transformer_nodes
 
 if TYPE_CHECKING:
     from openvino import Model
@@ -29,7 +30,8 @@ def write(request: Request, path: Path) -> None:
         from detector.export import onnx_int8
 
         # NNCF quantises every layer. That gives the fastest ResNet, but costs a MobileNet two points of AP.
-        by_nncf = not onnx_int8.has_depthwise(body)
+        # A ViT's features also drift further, even with NNCF's settings for transformers, and it runs no faster.
+        by_nncf = not (onnx_int8.has_depthwise(body) or transformer_nodes(body.graph))
         if not by_nncf:
             body = onnx_int8.in_int8(body, spec, request.images)
     model = ov.from_onnx(whole_graph(body, spec).SerializeToString(), spec, request.precision)

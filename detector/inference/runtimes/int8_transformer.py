@@ -11,6 +11,7 @@ from torch import Tensor
 
 from detector.inference.runtimes.graph import transformer_graph
 from detector.inference.runtimes.graph.body import INPUT
+from detector.inference.runtimes.graph.transformer import layers_fit_for_int8
 from detector.inference.runtimes.ort import FATAL_ONLY
 from detector.model.transformers import PATCH, TransformerBackbone
 
@@ -34,7 +35,7 @@ class Int8Transformer:
 
     def __init__(self, backbone: TransformerBackbone) -> None:
         model = transformer_graph(backbone)
-        _quantise_linear_layers(model, len(backbone.blocks))
+        _quantise_linear_layers(model)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = 1
@@ -63,13 +64,11 @@ class Int8Transformer:
         return self
 
 
-def _quantise_linear_layers(model: ModelProto, blocks: int) -> None:
+def _quantise_linear_layers(model: ModelProto) -> None:
     """Give each output channel's weights a scale. ONNX Runtime finds the range of a layer's input when it runs."""
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    layers = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in constants]
-    # The first block stays in fp32. In DINOv2, rounding in its MLP does more harm than in all other layers together.
-    for node in layers[len(layers) // blocks :]:
+    for node in layers_fit_for_int8(graph):
         stored = constants[node.input[1]]
         weights = numpy_helper.to_array(stored)
         scales = np.abs(weights).max(axis=0).clip(min=1e-12) / LARGEST_WEIGHT

@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 import torch
+from onnx import GraphProto, NodeProto
 from torch import Tensor, nn
 
 from detector.inference.runtimes.graph.builder import Builder
@@ -125,6 +126,22 @@ class TransformerWriter:
         for call in calls:
             translator.translate(call)
         return translator.name(result)
+
+
+def transformer_nodes(graph: GraphProto) -> list[NodeProto]:
+    """Return the nodes that `TransformerWriter` wrote, in the order in which they run. Other backbones have none."""
+    return [node for node in graph.node if node.name.startswith(f"{PREFIX}/")]
+
+
+def layers_fit_for_int8(graph: GraphProto) -> list[NodeProto]:
+    """Return the MatMul nodes of a ViT's linear layers, except for those of its first block.
+
+    In DINOv2, rounding in the first block's MLP does more harm than in all other layers together.
+    """
+    nodes, weights = transformer_nodes(graph), {tensor.name for tensor in graph.initializer}
+    layers = [node for node in nodes if node.op_type == "MatMul" and node.input[1] in weights]
+    blocks = sum(node.op_type == "Softmax" for node in nodes)
+    return layers[len(layers) // blocks :] if blocks else []
 
 
 def _is_plain(block: Any) -> bool:
