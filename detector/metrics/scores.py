@@ -168,7 +168,7 @@ def score(
     )
 
 
-def _precision_recall_f1(hits: int, wrong: int, boxes: int) -> tuple[float, float, float]:
+def _precision_recall_f1(hits: int | np.integer, wrong: int | np.integer, boxes: int) -> tuple[float, float, float]:
     """Return the three figures from the counts of right and wrong detections, and of boxes to find."""
     if not hits:
         return 0.0, 0.0, 0.0

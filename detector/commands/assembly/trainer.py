@@ -146,7 +146,7 @@ def _built(value: Any, key: str) -> Any:
 def _trainer(arguments: dict[str, Any]) -> Trainer:
     # `Processes` has described torchrun's or srun's ranks in the variables that this environment reads. SLURM's own
     # would also requeue the job, which is left to `StopOnSignal` because that saves last.ckpt first.
-    plugins = [*arguments["plugins"], LightningEnvironment()]
+    plugins: Any = [*arguments["plugins"], LightningEnvironment()]
     try:
         trainer = Trainer(**arguments | {"plugins": plugins})
     except Exception as error:  # Lightning has no one class for a bad argument
