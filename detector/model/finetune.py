@@ -15,7 +15,7 @@ from detector.model.spec import BOX_VALUES
 from detector.model.timm_backbones import gets_gradient
 from detector.model.transformers import TransformerBackbone
 
-ALL_STAGES = 5
+ALL_STAGES = 5  # of a backbone, each of which halves the resolution
 NEW_CLASS_BIAS = math.log(0.01 / 0.99)  # until it is trained, a new class scores at most 0.01
 
 

@@ -78,6 +78,13 @@ class TransformerBackbone(nn.Module):
         prefix, positions = torch.cat(tokens, dim=1), self.pos_embed[:, : -(POSITIONS**2)]
         return prefix + positions if positions.shape[1] else prefix
 
+    def depths(self) -> dict[Tensor, int]:
+        """Return, for each parameter, the number of blocks that come after it."""
+        depths: dict[Tensor, int] = dict.fromkeys(self.parameters(), len(self.blocks))  # the embeddings keep this
+        for depth, block in enumerate(reversed(self.blocks)):
+            depths |= dict.fromkeys(block.parameters(), depth)
+        return depths | dict.fromkeys(self.norm.parameters(), 0)
+
     def freeze(self, fraction: float) -> None:
         """Stop training the embeddings, and this fraction of the blocks, from the first on."""
         trained = nn.ModuleList([self.blocks[round(fraction * len(self.blocks)) :], self.norm])

@@ -171,7 +171,8 @@ class DetectorModule(EvaluationHooks):
         hidden = {conv.weight for conv in self.network.modules() if isinstance(conv, nn.Conv2d)}
         hidden -= {*self.backbone.values(), *(head.weight for head in self.network.heads())}
         for_muon = {weight for weight in hidden if self.optim.muon and weight.shape[1] > 1}  # not the depthwise ones
-        groups = parameter_groups(parameters, {*self.backbone.values()}, for_muon, self.optim.weight_decay)
+        depths = self.network.backbone.depths() if isinstance(self.network.backbone, TransformerBackbone) else None
+        groups = parameter_groups(parameters, {*self.backbone.values()}, for_muon, self.optim.weight_decay, depths)
         optimizer = MuonAdamW(groups, torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32)
         self.trainer.fit_loop.setup_data()  # this counts the batches of an epoch
         self.progress.plan(self.trainer, steps_done=0, batches_done=0)

@@ -1,7 +1,7 @@
 """One optimiser with two update rules: Muon for the neck's hidden convolutions, and AdamW for everything else."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -17,19 +17,25 @@ ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def parameter_groups(
-    parameters: list[nn.Parameter], backbone: set[Tensor], for_muon: set[Tensor], weight_decay: float
+    parameters: list[nn.Parameter],
+    backbone: set[Tensor],
+    for_muon: set[Tensor],
+    weight_decay: float,
+    depths: Mapping[Tensor, int] | None = None,
 ) -> list[dict[str, Any]]:
-    """Group `parameters` by learning rate, weight decay and update rule. Checkpoints rely on this order."""
+    """Group `parameters` by learning rate, weight decay and update rule. Checkpoints rely on this order.
+
+    `depths` gives the number of a ViT's blocks that come after each of its parameters, for layer-wise learning rates.
+    """
     kinds = defaultdict(list)
     for parameter in parameters:
-        kinds[parameter in backbone, parameter.ndim > 1, parameter in for_muon].append(parameter)
+        depth = (depths or {}).get(parameter, 0)
+        kinds[parameter in backbone, parameter.ndim > 1, parameter in for_muon, depth].append(parameter)
     groups = []
-    for (in_backbone, decays, is_muon), members in kinds.items():
+    for (in_backbone, decays, is_muon, depth), members in kinds.items():
         name = ("backbone" if in_backbone else "neck") + ("_muon" if is_muon else "" if decays else "_no_decay")
-        decay = weight_decay if decays else 0.0
-        groups.append(
-            {"params": members, "name": name, "backbone": in_backbone, "muon": is_muon, "weight_decay": decay}
-        )
+        group = {"params": members, "name": f"{name}_{depth}" if depth else name, "backbone": in_backbone}
+        groups.append(group | {"depth": depth, "muon": is_muon, "weight_decay": weight_decay if decays else 0.0})
     return sorted(groups, key=lambda group: group["muon"])
 
 

@@ -52,6 +52,7 @@ class OptimConfig:
 
     lr: Annotated[float, Meta(gt=0)]
     backbone_share: Annotated[float, Meta(ge=0)]
+    layer_decay: Annotated[float, Meta(gt=0, le=1)]
     weight_decay: Annotated[float, Meta(ge=0)]
     warmup_steps: Annotated[int, Meta(ge=0)]
     decay_share: Fraction
@@ -82,7 +83,7 @@ def optim_by_rule(
     lr = 2e-3 if fine_tuning else 1.2e-2 * min(64 / neck_width, 1) ** 0.5  # a trained neck has something to lose
     if not pretrained:
         return {"lr": lr, "backbone_share": 0.2, "thaw_steps": 0}
-    return {"lr": lr, "backbone_share": 0.004 if is_vit else 0.05, "thaw_steps": 400}
+    return {"lr": lr, "backbone_share": 0.012 if is_vit else 0.05, "thaw_steps": 400}
 
 
 def frozen_by_rule(pretrained: bool, is_vit: bool = False) -> int:
@@ -104,7 +105,8 @@ class Schedule(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         neck, backbone = self.config.neck_lr(*self.now()), self.config.backbone_lr(*self.now())
-        return [backbone if group["backbone"] else neck for group in self.optimizer.param_groups]
+        groups = self.optimizer.param_groups
+        return [backbone * self.config.layer_decay ** group["depth"] if group["backbone"] else neck for group in groups]
 
     def state_dict(self) -> dict[str, Any]:
         return {}
