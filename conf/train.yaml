@@ -1,6 +1,6 @@
 defaults:
   - data: [source, loading]
-  - model: resnet18
+  - model: auto
   - assigner: default
   - augment: default
   - loss: default
@@ -17,18 +17,19 @@ resume: null # a run's folder: continue from its last.ckpt, with its own config
 epochs: null # with neither this nor minutes, the length suits the size of the data
 minutes: null # the time for training, including validation
 batch_size: null # the total over all devices. null: 8, or 32 for a large set unless minutes is set; more on several GPUs
-size: null # the long side (416) or [height,width]. null: the model's own
+size: null # the long side (416) or [height,width]. null: the model's own, or with model=auto what suits the boxes
 letterbox: null # true keeps the aspect ratio, false stretches. null: the model's own
-tile: null # cut pictures into squares of this many pixels before any resizing
+tile: null # cut pictures into squares of this many pixels before any resizing. null: model=auto may choose; 0: never
 weights: null # a checkpoint or Darknet .weights to fine-tune, in place of model.*
 cfg: null # Darknet's .cfg, if it does not lie beside the weights
 names: null # Darknet's .names, likewise
 teacher: null # a larger model (a run, a checkpoint or an export) that labels photos for this one to learn from
 unlabelled: null # those photos: a folder, a list of them, or [a,b]. null: the images that data.unlabelled skips
-freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if pretrained, and 5 for a ViT
+freeze: null # backbone stages left as they are, from 0 to 5 (all). null: 2 if pretrained, and for a ViT 5, or 0 on a GPU
 seed: 0
 compile: null # torch.compile. null: for long runs of a Darknet network on a GPU
 cuda_graphs: true # on an NVIDIA GPU, replay each step as a CUDA graph
+int8_vit: true # while a CPU trains, run a frozen ViT in int8
 save_minutes: 3 # the longest time between two last.ckpt
 
 hydra:

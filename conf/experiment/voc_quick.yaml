@@ -2,6 +2,9 @@
 # Pascal VOC on a laptop's CPU in ten minutes; docs/benchmarks.md has the result.
 #   detector train +experiment=voc_quick data.root=VOCdevkit
 #   detector evaluate +experiment=voc_quick weights=runs/train-1/best.ckpt data.root=VOCdevkit split=test
+defaults:
+  - override /model: resnet18
+
 minutes: 10
 batch_size: 16
 freeze: 3

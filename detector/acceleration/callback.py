@@ -1,4 +1,4 @@
-"""Turns compiling and CUDA graphs on for the length of a `fit`."""
+"""Turns compiling, CUDA graphs and the shortcuts for a frozen ViT on for the length of a `fit`."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import nn
 
 from detector.acceleration.compiling import compiled
+from detector.acceleration.frozen import cheap_frozen_vit, has_frozen_vit
 from detector.acceleration.graphs import CudaRecorder, Graphs, Recorder
 from detector.acceleration.recorded_loss import RecordedLoss
 from detector.console import say
@@ -17,12 +18,14 @@ MEMORY_FACTOR = 1.6  # an eager step must fit beside the graphs' pool, to be com
 
 
 class Acceleration(Callback):
-    """Acts on a `DetectorModule`'s `compile` and `cuda_graphs` arguments. The module adds this callback itself."""
+    """Acts on a `DetectorModule`'s `compile`, `cuda_graphs` and `int8_vit`. The module adds this callback itself."""
 
     def __init__(self) -> None:
         self._undo = ExitStack()
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if module.device.type == "cpu" and has_frozen_vit(module.network):
+            self._undo.enter_context(cheap_frozen_vit(module.network, module.int8_vit, module.data.repeats > 1))
         if module.compiles:
             self._undo.enter_context(compiled(module.network))
         recorder = recorder_for(module.device) if module.cuda_graphs else None

@@ -43,7 +43,7 @@ def compiled(network: Network) -> Iterator[None]:
         for layer, block in zip(network.spec.layers, network.blocks, strict=True)
         if isinstance(layer, Conv) and isinstance(block, ConvBlock) and type(block.norm) is nn.BatchNorm2d
     }
-    if network.backbone is not None:
+    if network.backbone is not None and "forward" not in vars(network.backbone):  # or it has been replaced already
         replacements[network.backbone] = torch.compile(network.backbone.forward, dynamic=False)
     for module, forward in replacements.items():
         module.forward = forward

@@ -17,11 +17,14 @@ from detector.commands.config import literal
 from detector.commands.config.composing import default_config
 from detector.errors import UserError
 from detector.files import CONFIG, atomic, write_json
+from detector.settings import preset
 
 CHOSEN = "chosen.json"
 ORIGINAL = "config.v1.yaml"  # a migrated run keeps its config as it was
 LEFT_TO_A_RULE = (None, "auto")
-RECIPE_KEYS = ("batch_size", "freeze", "optim.lr", "optim.backbone_share", "optim.thaw_steps")  # kept on resuming
+MODEL_KEYS = ("model.backbone", "model.size", "model.width", "model.taper", "model.depth")  # open in model=auto
+OPTIM_KEYS = ("optim.lr", "optim.backbone_share", "optim.thaw_steps")
+RECIPE_KEYS = ("batch_size", "freeze", "data.repeats", *MODEL_KEYS, *OPTIM_KEYS)  # kept on resuming
 UNRESOLVED_GROUPS = ("logger", "callbacks")  # they follow `${out}` when the folder moves, and may read secrets
 
 
@@ -75,7 +78,8 @@ def with_earlier_choices(asked: DictConfig, folder: Path) -> DictConfig:
     has_length = any(OmegaConf.select(asked, key) for key in lengths)
     cfg = asked.copy()
     for key, value in chosen_values(folder).items():
-        if (key in RECIPE_KEYS or (key == "epochs" and not has_length)) and OmegaConf.select(cfg, key) is None:
+        is_kept = key in RECIPE_KEYS or (key == "epochs" and not has_length)
+        if is_kept and OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
             OmegaConf.update(cfg, key, value)
     return cfg
 
@@ -83,6 +87,15 @@ def with_earlier_choices(asked: DictConfig, folder: Path) -> DictConfig:
 def began_in_version_1(folder: Path) -> bool:
     """Return whether a release of format version 1 started the run in `folder`."""
     return (folder / ORIGINAL).exists() or ((folder / CONFIG).is_file() and not (folder / CHOSEN).exists())
+
+
+def with_version_1_model(cfg: DictConfig) -> DictConfig:
+    """Return `cfg` as version 1 read the same command, when the default model was ResNet-18."""
+    cfg = cfg.copy()
+    for key, value in preset("model", "resnet18").items():
+        if cfg.model.get(key) in LEFT_TO_A_RULE:
+            cfg.model[key] = value
+    return cfg
 
 
 def _from_version_1(cfg: DictConfig) -> DictConfig:

@@ -1,7 +1,6 @@
 """The training loader, its settings, and its worker processes."""
 
 import gc
-import math
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from torch.utils.data import DataLoader
 from detector.data.batches import TrainBatch, TrainBatches
 from detector.data.framing import seen_sizes
 from detector.data.packing import Packed
-from detector.data.sampler import PlanSampler, SizeSchedule
+from detector.data.sampler import PlanSampler, SizeSchedule, batches_per_epoch
 from detector.datasets.records import Records
 from detector.errors import UserError
 from detector.hardware import cores_per_rank, shared_memory
@@ -41,6 +40,7 @@ class LoaderConfig:
     micro_batches: Annotated[int, Meta(ge=1)] | None
     workers: Annotated[int, Meta(ge=0)] | None
     cache_gb: Annotated[float, Meta(ge=0)]
+    repeats: Annotated[int, Meta(ge=1)] | None = None
 
     def size_schedule(self, spec: ModelSpec, records: Records) -> SizeSchedule:
         """Return the input sizes for training a model of `spec` on `records`."""
@@ -92,7 +92,7 @@ class TrainLoader:
         self._iterator: Iterator[TrainBatch | UserError | Packed] | None = None
 
     def __len__(self) -> int:
-        return math.ceil(self.sampler.length / self.sampler.batch_size)
+        return batches_per_epoch(self.sampler.length, self.sampler.batch_size, self.sampler.repeats)
 
     def __iter__(self) -> Iterator[TrainBatch]:
         return (self._next_batch() for _ in range(len(self)))

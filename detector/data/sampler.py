@@ -5,6 +5,7 @@ of workers or ranks changes nothing, and a run resumes by starting the sequence 
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -15,7 +16,7 @@ import numpy as np
 
 from detector.model.spec import GRID
 
-ORDER, SIZE, AUGMENT = range(3)  # each purpose gets a random stream of its own from the one seed
+ORDER, SIZE, AUGMENT, REPEAT = range(4)  # each purpose gets a random stream of its own from the one seed
 SMALLEST_SIDE = 2 * GRID  # BatchNorm needs more than one value per channel, even from one image
 
 
@@ -97,6 +98,8 @@ class PlanSampler:
         progress: Gives the run's progress, from 0 to 1, at a batch's number.
         first_batch: The number of the batch to start at.
         rank, world_size: This process takes every `world_size`-th sample of a batch.
+        repeats: One batch in so many is new. The others are exact repeats, whose frozen features can be cached.
+        window: A repeat is drawn from so many of the latest new batches.
     """
 
     length: int
@@ -107,17 +110,40 @@ class PlanSampler:
     rank: int = 0
     world_size: int = 1
     first_batch: int = 0
+    repeats: int = 1
+    window: int = 1
 
     def __iter__(self) -> Iterator[BatchPlan]:
+        new_plans = self._new_plans(first := max(self.first_batch // self.repeats - self.window + 1, 0))
+        recent: deque[BatchPlan] = deque(maxlen=self.window)
+        for batch in count(first * self.repeats):  # a resumed run first fills its window again
+            if batch % self.repeats == 0:
+                plan = next(new_plans)
+                if recent and plan.final_phase != recent[-1].final_phase:
+                    recent.clear()  # the final phase repeats nothing that was heavily augmented
+                recent.append(plan)
+            else:
+                # Later batches have had fewer chances so far, so they are preferred.
+                place = np.random.default_rng((self.seed, REPEAT, batch)).triangular(0, 1, 1)
+                plan = recent[int(place * len(recent))]
+            if batch >= self.first_batch:
+                yield plan
+
+    def _new_plans(self, first: int) -> Iterator[BatchPlan]:
         orders: dict[int, np.ndarray] = {}  # those of the passes that the current batch draws from
-        for batch in count(self.first_batch):
-            positions = batch * self.batch_size + np.arange(self.rank, self.batch_size, self.world_size)
+        for number in count(first):
+            positions = number * self.batch_size + np.arange(self.rank, self.batch_size, self.world_size)
             passes, places = np.divmod(positions, self.length)
             orders = {n: orders[n] if n in orders else self._order(n) for n in set(passes.tolist())}
             indices = np.array([orders[n][place] for n, place in zip(passes, places, strict=True)])
-            progress = self.progress(batch)
-            draw = np.random.default_rng((self.seed, SIZE, batch)).random()
+            progress = self.progress(number * self.repeats)
+            draw = np.random.default_rng((self.seed, SIZE, number)).random()
             yield BatchPlan(indices, positions, *self.sizes.at(progress, draw), self.sizes.is_final(progress))
 
     def _order(self, pass_number: int) -> np.ndarray:
         return np.random.default_rng((self.seed, ORDER, pass_number)).permutation(self.length)
+
+
+def batches_per_epoch(samples: int, batch_size: int, repeats: int = 1) -> int:
+    """Return the batches that it takes to show each sample once, together with their repeats."""
+    return math.ceil(samples / batch_size) * repeats

@@ -12,6 +12,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from detector.acceleration.frozen import has_frozen_vit, images_cached
 from detector.acceleration.memory import images_that_fit
 from detector.assign.encoder import LabelEncoder
 from detector.assign.positives import Assigner
@@ -28,10 +29,12 @@ from detector.errors import UserError
 from detector.hardware import autocast_dtype, available_memory
 from detector.inference.batches import PictureBatches
 from detector.inference.loading import Loading
+from detector.model.network import Network
 from detector.model.spec import ModelSpec, Size
 from detector.settings import checked, field_names, preset
 
 GPU_SIZES = 4  # each new input size makes a GPU wait while kernels are chosen and a graph is recorded
+VIT_REPEATS = 3  # a frozen ViT costs a CPU several times as much as training the layers behind it
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, so that crops have detail to zoom into
 
 
@@ -84,7 +87,7 @@ class DetectionDataModule(LightningDataModule):
         self.spec: ModelSpec | None = None  # of the model to load for; `DetectorModule.for_data` and `setup` set it
         self._loader: TrainLoader | None = None
         self.rank, self.world_size, self.local_ranks, self.device = 0, 1, 1, torch.device("cpu")  # see `setup`
-        self.workers, self.micro_batches = 0, 1
+        self.workers, self.micro_batches, self.repeats = 0, 1, 1
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -102,6 +105,10 @@ class DetectionDataModule(LightningDataModule):
     def count_samples(self) -> int:
         """Return the number of training samples in an epoch: the images, or their tiles."""
         return len(Samples(self.dataset.splits["train"], long_side=1, tile=self.spec.tile if self.spec else None))
+
+    def repeats_for(self, network: Network, device: torch.device) -> int:
+        """Return `data.repeats`, or its default for training this network on this device."""
+        return self.config.repeats or (VIT_REPEATS if device.type == "cpu" and has_frozen_vit(network) else 1)
 
     def setup(self, stage: str) -> None:
         """Take the model's spec, and decide the input sizes, the number of workers and the micro-batches."""
@@ -122,6 +129,7 @@ class DetectionDataModule(LightningDataModule):
         self.workers = self.config.workers_for(self.device.type, self.local_ranks, batch_bytes=3 * shard * pixels)
         dtype = autocast_dtype(trainer.precision) if trainer else torch.float32
         if trainer and stage == "fit":
+            self.repeats = self.repeats_for(module.network, self.device)
             self.max_images = images_that_fit(module.network, pixels, dtype, self.device, self.local_ranks)
             # SyncBatchNorm pairs up the ranks' forward passes, so all must make the same number.
             needed = trainer.strategy.broadcast(math.ceil(shard / self.max_images))
@@ -144,6 +152,9 @@ class DetectionDataModule(LightningDataModule):
         sampler = PlanSampler(
             len(samples), self.batch_size, self.sizes, self.seed, progress, self.rank, self.world_size
         )
+        if self.repeats > 1:  # the window does not depend on the number of ranks, so all draw the same repeats
+            window = images_cached(self.spec, math.prod(self.sizes.largest())) // self.batch_size
+            sampler = replace(sampler, repeats=self.repeats, window=max(window, 1))
         batches_done = (lambda: module.batches_done) if module else lambda: 0
         self._loader = TrainLoader(batches, sampler, self.workers, self.device.type == "cuda", batches_done)
         return self._loader

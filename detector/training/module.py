@@ -17,7 +17,7 @@ from detector.acceleration.callback import Acceleration
 from detector.boxes.priors import Priors, cached_priors
 from detector.data.batches import MicroBatch, TrainBatch
 from detector.errors import DivergedError, UserError
-from detector.hardware import keep_freed_memory, memory_format
+from detector.hardware import best_device, keep_freed_memory, memory_format
 from detector.loss import YoloLoss, named_terms
 from detector.metrics.detection import DetectionScores
 from detector.model.checkpoint import model_entries
@@ -28,12 +28,13 @@ from detector.model.trainable import backbone_names, training_copy
 from detector.model.transformers import TransformerBackbone
 from detector.settings import checked, preset
 from detector.training.callbacks import EMA, TimeBudget
+from detector.training.choosing import trains_backbone
 from detector.training.datamodule import DetectionDataModule
 from detector.training.evaluation import EvaluationHooks
 from detector.training.optim import MuonAdamW, parameter_groups
 from detector.training.resuming import set_loop_counters
-from detector.training.schedules import OptimConfig, Progress, Schedule, frozen_by_rule, optim_by_rule
-from detector.training.starting import model_config, starting_network
+from detector.training.schedules import OptimConfig, Progress, Schedule
+from detector.training.starting import Start, model_config, starting_network
 
 MIN_POSITIVES = 8  # the loss is divided by at least this, so that a batch of backgrounds makes no huge step
 SYNC_BATCHNORM_BELOW = 16  # images in one device's forward pass
@@ -49,6 +50,7 @@ class DetectorModule(EvaluationHooks):
         freeze: The number of backbone stages that are not trained, from 0 to 5.
         compile: Whether to train through `torch.compile`.
         cuda_graphs: Whether to replay each step as a CUDA graph, on an NVIDIA GPU.
+        int8_vit: Whether a frozen ViT runs in int8 while a CPU trains. The saved weights stay exact.
         sync_batchnorm: By default it is on where each of several GPUs sees fewer than 16 images at once.
 
     Attributes:
@@ -66,16 +68,18 @@ class DetectorModule(EvaluationHooks):
         freeze: int = 0,
         compile: bool = False,
         cuda_graphs: bool = True,
+        int8_vit: bool = True,
         sync_batchnorm: bool | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(network, Network):
             network = Network(msgspec.convert(network, ModelSpec))
-        self.optim = checked(OptimConfig, preset("optim") | optim_by_rule() | dict(optim or {}), "optim")
+        self.optim = checked(OptimConfig, preset("optim") | Start().optim() | dict(optim or {}), "optim")
         self.loss = loss if isinstance(loss, nn.Module) else YoloLoss(**loss or {})
         loss_keys = asdict(self.loss.config) if isinstance(self.loss, YoloLoss) else None  # a checkpoint holds no code
         self.save_hyperparameters({"optim": asdict(self.optim), "loss": loss_keys, "freeze": freeze})
         self.compiles, self.cuda_graphs, self.sync_batchnorm = compile, cuda_graphs, sync_batchnorm
+        self.int8_vit = int8_vit
 
         self.network = training_copy(network, freeze)
         # Only copies of it run, in eval mode. Left in train mode itself, it draws no warning from Lightning.
@@ -92,13 +96,14 @@ class DetectorModule(EvaluationHooks):
     def for_data(
         cls,
         data: DetectionDataModule,
-        model: str | Mapping[str, Any] = "resnet18",
+        model: str | Mapping[str, Any] = "auto",
         *,
         weights: str | Path | None = None,
         cfg: str | Path | None = None,
         names: str | Path | None = None,
         optim: Mapping[str, Any] | None = None,
         freeze: int | None = None,
+        device_type: str | None = None,
         **options: Any,
     ) -> Self:
         """Make a module with the classes of `data`, anchors that fit its boxes, and the recipe of `detector train`.
@@ -109,16 +114,17 @@ class DetectorModule(EvaluationHooks):
             weights: A checkpoint or Darknet weights to fine-tune, in place of `model`.
             cfg, names: Darknet's files, if they do not lie beside its weights.
             optim, freeze: As in the constructor. What is left out is chosen to suit the model.
+            device_type: "cpu", "cuda" or "mps": where it will train, which those choices follow. By default, the best.
             options: The constructor's other arguments.
         """
-        config = model_config(model)
+        device_type = device_type or best_device().type
+        convolutional = trains_backbone(freeze, optim or {})
+        config, data.framing = model_config(model, data.dataset, data.framing, device_type, not weights, convolutional)
         network = starting_network(data.dataset, config, data.framing, weights, cfg, names)
         data.spec = network.spec
-        pretrained = bool(weights or config.pretrained)
-        is_vit = isinstance(network.backbone, TransformerBackbone)
-        freeze = frozen_by_rule(pretrained, is_vit) if freeze is None else freeze
-        optim = optim_by_rule(config.width, pretrained, bool(weights), is_vit) | dict(optim or {})
-        return cls(network, optim=optim, freeze=freeze, **options)
+        start = Start.of(config, network.spec.backbone, fine_tuning=bool(weights))
+        freeze = start.freeze(device_type) if freeze is None else freeze
+        return cls(network, optim=start.optim() | dict(optim or {}), freeze=freeze, **options)
 
     def forward(self, images: Tensor) -> Tensor:
         """Run the trained weights on [B, H, W, 3] uint8 RGB images, and return [B, priors, 5 + classes] logits."""

@@ -76,23 +76,6 @@ class OptimConfig:
         return self.neck_lr(step, progress) * (self.backbone_share * warmup)
 
 
-def optim_by_rule(
-    neck_width: int = 64, pretrained: bool = False, fine_tuning: bool = False, is_vit: bool = False
-) -> dict[str, float]:
-    """Return the values of the `optim.*` keys whose default is null."""
-    lr = 2e-3 if fine_tuning else 1.2e-2 * min(64 / neck_width, 1) ** 0.5  # a trained neck has something to lose
-    if not pretrained:
-        return {"lr": lr, "backbone_share": 0.2, "thaw_steps": 0}
-    return {"lr": lr, "backbone_share": 0.012 if is_vit else 0.05, "thaw_steps": 400}
-
-
-def frozen_by_rule(pretrained: bool, is_vit: bool = False) -> int:
-    """Return the default of `freeze`. The first two stages cost a third of a step, and ImageNet taught them well."""
-    if not pretrained:
-        return 0
-    return 5 if is_vit else 2  # a ViT's features are good as they are, and its backward pass is costly
-
-
 class Schedule(LRScheduler):
     """Gives each parameter group the neck's or the backbone's learning rate.
 

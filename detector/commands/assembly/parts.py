@@ -24,7 +24,8 @@ from detector.settings import field_names, preset
 from detector.training.callbacks import BestModel, History, TimeBudget
 from detector.training.datamodule import DetectionDataModule
 from detector.training.module import DetectorModule, syncs_batchnorm
-from detector.training.schedules import OptimConfig, frozen_by_rule, optim_by_rule
+from detector.training.schedules import OptimConfig
+from detector.training.starting import Start
 
 
 def make_datamodule(cfg: DictConfig, dataset: Dataset) -> DetectionDataModule:
@@ -43,20 +44,23 @@ def make_datamodule(cfg: DictConfig, dataset: Dataset) -> DetectionDataModule:
     )
 
 
-def make_module(cfg: DictConfig, data: DetectionDataModule, resume_from: Path | None) -> DetectorModule:
+def make_module(
+    cfg: DictConfig, data: DetectionDataModule, resume_from: Path | None, device_type: str
+) -> DetectorModule:
     """Build a new module, or one with the layers of the checkpoint that the trainer is going to restore."""
     run, model = typed(RunConfig, cfg), typed(ModelConfig, cfg.model, "model")
     options: dict[str, Any] = {"optim": _given(cfg.optim, OptimConfig), "freeze": run.freeze}
-    options |= {"cuda_graphs": run.cuda_graphs}
+    options |= {"cuda_graphs": run.cuda_graphs, "int8_vit": run.int8_vit}
     options |= {"loss": _loss(cfg.loss), "sync_batchnorm": cfg.trainer.get("sync_batchnorm")}
     torch.default_generator.manual_seed(run.seed)
     if resume_from is None:
         files = {key: cfg[key] for key in ("weights", "cfg", "names")}
-        return DetectorModule.for_data(data, vars(model), **files, **options)
-    pretrained = is_pretrained(cfg)
-    options["optim"] = optim_by_rule(model.width, pretrained, fine_tuning=bool(cfg.weights)) | options["optim"]
-    options["freeze"] = frozen_by_rule(pretrained) if run.freeze is None else run.freeze
-    module = DetectorModule(read_checkpoint(resume_from, lazily=True)["spec"], **options)
+        return DetectorModule.for_data(data, vars(model), **files, device_type=device_type, **options)
+    spec = read_checkpoint(resume_from, lazily=True)["spec"]
+    start = Start.of(model, spec.get("backbone"), fine_tuning=bool(cfg.weights))
+    options["optim"] = start.optim() | options["optim"]
+    options["freeze"] = start.freeze(device_type) if run.freeze is None else run.freeze
+    module = DetectorModule(spec, **options)
     data.spec = module.ema.spec
     return module
 

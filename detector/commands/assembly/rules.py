@@ -30,6 +30,7 @@ class RunConfig:
     compile: bool | None
     cuda_graphs: bool
     save_minutes: Annotated[float, Meta(ge=0)]
+    int8_vit: bool = True
 
 
 def gpus_by_rule(available: int, samples: int, batch_size: int | None, total_images: float, minutes: float) -> int:

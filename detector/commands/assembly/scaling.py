@@ -8,6 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from detector.cluster import Layout
 from detector.commands.assembly import rules
+from detector.commands.assembly.choosing import model_choices
 from detector.commands.assembly.length import Length, is_length_left_open
 from detector.commands.assembly.parts import is_pretrained
 from detector.commands.config import typed
@@ -19,22 +20,27 @@ from detector.datasets.records import Dataset
 from detector.inference.loading import Loading
 from detector.model.architectures import ModelConfig
 from detector.settings import checked
-from detector.training.schedules import optim_by_rule
+from detector.training.starting import Start
 
 
 def scaled_to_devices(asked: DictConfig, dataset: Dataset, resumed: Path | None, processes: Processes) -> DictConfig:
-    """Return `asked` with its devices, and with a recipe that suits them. Values that the user gave stay.
+    """Return `asked` with its model, its devices and a recipe that suits them. Values that the user gave stay.
 
     Args:
         resumed: The folder of the run that is being resumed, if any. It keeps what was chosen when it began.
     """
     cfg = with_earlier_choices(asked, resumed) if resumed else asked.copy()
     devices_before = chosen_values(resumed).get("trainer.devices")
-    for key, value in processes.run_on_first(lambda: _choices(cfg, dataset, processes.layout, devices_before)).items():
-        if OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
-            OmegaConf.update(cfg, key, value, force_add=True)
+    _fill(cfg, processes.run_on_first(lambda: model_choices(cfg, dataset, is_resumed=resumed is not None)))
+    _fill(cfg, processes.run_on_first(lambda: _choices(cfg, dataset, processes.layout, devices_before)))
     cfg.trainer.num_nodes = processes.layout.nodes
     return cfg
+
+
+def _fill(cfg: DictConfig, choices: dict[str, Any]) -> None:
+    for key, value in choices.items():
+        if OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
+            OmegaConf.update(cfg, key, value, force_add=True)
 
 
 def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: int | None) -> dict[str, Any]:
@@ -59,7 +65,8 @@ def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: 
     choices: dict[str, Any] = {"trainer.devices": gpus}
     if run.batch_size is None and (world_size := layout.nodes * gpus) > 1:
         batch_size = choices["batch_size"] = rules.batch_size_by_rule(samples, world_size, False, on_gpus=True)
-        optim = optim_by_rule(typed(ModelConfig, cfg.model, "model").width, pretrained, fine_tuning=bool(cfg.weights))
+        model = typed(ModelConfig, cfg.model, "model")
+        optim = Start.of(model, model.backbone, fine_tuning=bool(cfg.weights)).optim()
         choices |= {f"optim.{key}": value for key, value in rules.optim_for_batch(optim, batch_size).items()}
         if is_length_left_open(run, on_one_gpu.loop):
             choices["epochs"] = rules.epochs_for_batch(int(on_one_gpu.epochs), samples, batch_size)

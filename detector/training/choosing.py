@@ -1,0 +1,139 @@
+"""`model=auto`: the rules that choose a backbone, an input size and tiles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from detector.data.framing import input_shapes, seen_sizes, too_small
+from detector.datasets.records import Records
+from detector.errors import UserError
+from detector.inference.loading import Loading
+from detector.media.images import read_image
+from detector.model.finetune import ALL_STAGES
+from detector.model.spec import GRID, height_and_width
+from detector.model.transformers import is_transformer
+from detector.settings import preset
+
+AUTO = "auto"
+CONVOLUTIONAL, VIT = "resnet18", "dinov2_small"
+VIT_OBJECT = 32  # pixels: the side of a typical object that a ViT needs, which is two of its patches
+WANTED_OBJECT = {CONVOLUTIONAL: 32, VIT: 48}  # the input grows until a typical object has this side
+LARGEST_SIZE = {CONVOLUTIONAL: 448, VIT: 384}  # on a CPU, where larger inputs leave too few steps
+GPU_SIZE, LARGEST_GPU_SIZE = 448, 640
+LONG_RUN_MINUTES = 8
+VARIED_SCENES = 0.06  # see `scene_variety`. Photos from one microscope have 0.02, and everyday photos over 0.1
+SCENES_SAMPLED = 32
+TILED_FROM = 0.25  # of the boxes being too small to find without tiles
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a run trains.
+
+    Attributes:
+        model: Every `model.*` key.
+        tile: The side of the tiles, if the rules want pictures to be cut up.
+        sentence: Tells the user what the rules chose, if they chose anything.
+    """
+
+    model: dict[str, Any]
+    tile: int | None = None
+    sentence: str | None = None
+
+
+def completed(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `model.*` keys, with those that are open taken from the built-in model of the backbone's kind."""
+    is_vit = isinstance(model["backbone"], str) and is_transformer(model["backbone"])
+    return _filled(model, VIT if is_vit else CONVOLUTIONAL)
+
+
+def choose(
+    model: Mapping[str, Any],
+    train: Records,
+    framing: Loading,
+    device_type: str,
+    minutes: float | None = None,
+    convolutional: bool = False,
+) -> Choice:
+    """Fill in the `model.*` keys that are left open. Values that the user gave stay.
+
+    Args:
+        model: The keys. The rules apply only if `backbone` is "auto".
+        train: The training images.
+        framing: The size and the tiles that the user asked for, if any.
+        device_type: "cpu", "cuda" or "mps".
+        minutes: The time allowed, if it is limited.
+        convolutional: Whether other settings rule a ViT out, as for a teacher's student.
+    """
+    if model["backbone"] != AUTO or train.ignore.all():
+        return Choice(completed(model))
+    on_gpu, asked_size = device_type == "cuda", framing.size or model["size"]
+    tile = _tile(train, asked_size or _largest_size(CONVOLUTIONAL, on_gpu)) if framing.tile is None else None
+    seen_tile = tile or framing.tile
+    typical_object = float(np.median(np.sqrt(input_shapes(train, (1, 1), seen_tile).prod(axis=1))))  # of the long side
+
+    vit_size = max(height_and_width(asked_size or preset("model", VIT)["size"]))
+    if convolutional or model["pretrained"] is not True:
+        name, reason = CONVOLUTIONAL, "to suit the other settings"
+    elif on_gpu:
+        name, reason = VIT, "for a GPU"
+    elif typical_object * vit_size < VIT_OBJECT:
+        name, reason = CONVOLUTIONAL, "for small objects"
+    elif scene_variety(train) < VARIED_SCENES:
+        name, reason = CONVOLUTIONAL, "for scenes that look alike"
+    else:
+        name, reason = VIT, "for large objects in varied scenes"
+
+    native = float(np.median(seen_sizes(train, seen_tile).max(axis=1)))
+    size = _size(name, typical_object, native, on_gpu, minutes)
+    choices = [f"model={name}", *([] if asked_size else [f"size={size}"]), *([f"tile={tile}"] if tile else [])]
+    sentence = f"Chose {' '.join(choices)} {reason}. Give any of these keys to choose otherwise."
+    return Choice(_filled(model, name) | {"size": model["size"] or size}, tile, sentence)
+
+
+def trains_backbone(freeze: int | None, optim: Mapping[str, Any]) -> bool:
+    """Return whether the user has set how the backbone trains. Values for a ResNet would spoil a ViT, or stall it."""
+    return freeze not in (None, ALL_STAGES) or optim.get("backbone_share") is not None
+
+
+def scene_variety(records: Records) -> float:
+    """Return how far a picture's coarse colours typically lie from those of the median picture, from 0 to 1."""
+    thumbnails = []
+    for index in np.unique(np.linspace(0, len(records) - 1, SCENES_SAMPLED).astype(int)):
+        try:
+            image, _ = read_image(records.paths[index], 2 * GRID)
+        except UserError:
+            continue  # training reports it
+        thumbnails.append(cv2.resize(image, (4, 4), interpolation=cv2.INTER_AREA) / 255)
+    return float(np.median(np.abs(thumbnails - np.median(thumbnails, axis=0)))) if thumbnails else 0.0
+
+
+def _filled(model: Mapping[str, Any], name: str) -> dict[str, Any]:
+    values = preset("model", name)
+    return {key: values.get(key) if value in (None, AUTO) else value for key, value in model.items()}
+
+
+def _largest_size(name: str, on_gpu: bool) -> int:
+    return LARGEST_GPU_SIZE if on_gpu else LARGEST_SIZE[name]
+
+
+def _size(name: str, typical_object: float, native: float, on_gpu: bool, minutes: float | None) -> int:
+    """Return the model's own size, raised for a GPU, a long run or small objects, but not past the pictures' own."""
+    own = preset("model", name)["size"]
+    usual = GPU_SIZE if on_gpu else own + 2 * GRID if (minutes or 0) >= LONG_RUN_MINUTES else own
+    wanted = min(max(usual, WANTED_OBJECT[name] / typical_object), _largest_size(name, on_gpu), native)
+    return max(GRID * round(wanted / GRID), own)
+
+
+def _tile(train: Records, size: int | tuple[int, int]) -> int | None:
+    """Return the largest tile at which most objects can be found, or None if whole pictures serve."""
+    sides = height_and_width(size)
+    for tile in (None, *(factor * max(sides) for factor in (4, 3, 2, 1))):
+        if tile and np.median(train.sizes.max(axis=1)) < 1.5 * tile:
+            continue
+        if too_small(input_shapes(train, sides, tile)).mean() < TILED_FROM:
+            return tile
+    return max(sides) if np.median(train.sizes.max(axis=1)) >= 1.5 * max(sides) else None
