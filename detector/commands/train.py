@@ -10,9 +10,9 @@
 data.root        a labelled data set as it lies on disk, or several as [a,b]
 minutes, epochs  how long to train; by default, what suits the size of the data
 out              the run's folder; by default a new one under runs/
-size             the long side of the input (416), or [height,width]
-model            resnet18, resnet34, resnet50, convnext_tiny, mobilenetv2, mobilenetv3, dinov2_small, dinov2_base,
-                 yolov3, yolov3_spp, yolov3_tiny
+size             the long side of the input (416), or [height,width]; by default, what suits the boxes
+model            auto (the default), dinov2_small, dinov2_base, resnet18, resnet34, resnet50, convnext_tiny,
+                 mobilenetv2, mobilenetv3, yolov3, yolov3_spp, yolov3_tiny
 weights          a checkpoint or Darknet .weights to fine-tune
 teacher          a larger model's run, which labels photos for this one to learn from
 unlabelled       those photos: a folder, a list of them, or several as [a,b]
@@ -38,21 +38,23 @@ from detector.commands.processes import Devices, Processes
 from detector.commands.processes.copies import bring_to_first_machine, readable_everywhere
 from detector.commands.saved_config import chosen_values, write_config
 from detector.commands.teaching import RunImages, Teaching
-from detector.console import console, say
+from detector.console import console, say, warn
 from detector.datasets.reading import read_dataset
-from detector.datasets.records import Dataset
+from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits import recorded_splits, training_splits
 from detector.errors import UserError
 from detector.files import BEST, LAST, METRICS, write_json
 
 if TYPE_CHECKING:
+    import torch
     from lightning.pytorch import Trainer
 
     from detector.inference.scoring import Validation
     from detector.inference.trained import TrainedDetector
 
 MULTIRUN = {"-m", "--multirun"}
+TIMED_PICTURES = 3
 
 
 def train(*arguments: str) -> TrainedDetector:
@@ -132,7 +134,9 @@ def _fit(
     from detector.training.callbacks import BestModel, History
 
     data = parts.make_datamodule(cfg, images.dataset)
-    module = parts.make_module(cfg, data, resume_from)
+    device = probe.strategy.root_device
+    module = parts.make_module(cfg, data, resume_from, device.type)
+    data.repeats = data.repeats_for(module.network, device)
     length = Length.of(cfg, data, probe.world_size, parts.is_pretrained(cfg))
     data.batch_size = length.batch_size
     module.compiles = parts.should_compile(cfg, module, length, probe)
@@ -145,8 +149,8 @@ def _fit(
         callbacks = parts.make_callbacks(cfg)
         history, best = parts.find(History, callbacks), parts.find(BestModel, callbacks)
         is_monitored = any(getattr(callback, "monitor", None) for callback in callbacks)
-        validate_every = length.epochs_between_validations(is_monitored, probe.strategy.root_device.type == "cuda")
-        callbacks += [RecordConfig(user_cfg, length, validate_every), Status(history, cfg.minutes)]
+        validate_every = length.epochs_between_validations(is_monitored, device.type == "cuda")
+        callbacks += [RecordConfig(user_cfg, cfg, length, validate_every), Status(history, cfg.minutes)]
         callbacks.insert(0, LambdaCallback(setup=lambda *args, **kwargs: processes.join()))
         with open_loggers(cfg, probe.is_global_zero) as loggers:
             trainer = make_trainer(cfg, probe, length.trainer_arguments(validate_every), callbacks, loggers)
@@ -156,6 +160,7 @@ def _fit(
         if trainer.is_global_zero:
             assert best.validation is not None
             _report(out, best.validation, history.rows)
+            _say_speed(out, best.validation.records, device)
             _suggest_commands(out, images.dataset)
     return processes.run_on_first(lambda: out)  # the other ranks wait here until the run's files are whole
 
@@ -204,6 +209,20 @@ def _report(out: Path, best: Validation, history: Sequence[dict[str, float]]) ->
     console.print(summary_table(best.scores), soft_wrap=False)
     write_report(out, f"{out.name}: validation", best.records, best.detections, classes, best.scores, history)
     write_json(out / METRICS, best.scores.as_dict(), indent=1)  # last, because it marks the run as finished
+
+
+def _say_speed(out: Path, val: Records, device: torch.device) -> None:
+    """Time the model as `predict` runs it. That also converts it, so the first `predict` starts quickly."""
+    from detector.inference.detector import Detector
+    from detector.inference.timing import seconds_per_picture
+
+    try:
+        detector = Detector.load(out / BEST, device=str(device))
+        seconds = seconds_per_picture(detector, val.paths[:TIMED_PICTURES].tolist())
+    except UserError as error:  # the run is finished, and must not look like a failure
+        warn(f"The model could not be timed: {error}")
+    else:
+        say(f"The model takes {1000 * seconds:.3g} ms a picture, from file to boxes ({detector.runtime.name}).")
 
 
 def _suggest_commands(out: Path, dataset: Dataset) -> None:

@@ -14,7 +14,9 @@ from detector.commands.main import COMMANDS, main
 from detector.data.loader import LoaderConfig
 from detector.loss import LossConfig
 from detector.model.architectures import ModelConfig
-from detector.training.schedules import OptimConfig, optim_by_rule
+from detector.training.choosing import completed
+from detector.training.schedules import OptimConfig
+from detector.training.starting import Start
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,7 +30,8 @@ CHOICES = [
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_and_is_valid(choice):
     cfg = compose("train", [choice])
-    cfg.optim.merge_with(optim_by_rule(cfg.model.width, pretrained=True, fine_tuning=False))
+    cfg.model.merge_with(completed(cfg.model))
+    cfg.optim.merge_with(Start(cfg.model.width, pretrained=True).optim())
     for kind, node in ((ModelConfig, cfg.model), (LossConfig, cfg.loss), (OptimConfig, cfg.optim)):
         assert vars(typed(kind, node)).keys() == node.keys() - {"_target_"}  # no key is unknown, and none is dead
     typed(RunConfig, cfg), typed(LoaderConfig, cfg.data), instantiated(cfg.assigner, ""), pipelines(cfg.augment)

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 
 from detector.commands.assembly import rules
 from detector.commands.config import typed
+from detector.data.sampler import batches_per_epoch
 from detector.training.datamodule import DetectionDataModule
 
 Count = Annotated[int, Meta(ge=1)]
@@ -49,19 +50,23 @@ class Length:
     epochs: float
     steps: float  # of the optimiser, by `epochs` or `trainer.max_steps`, whichever is fewer
     val_images: int
+    repeats: int = 1  # see `data.repeats`
 
     @classmethod
     def of(cls, cfg: DictConfig, data: DetectionDataModule, world_size: int, pretrained: bool) -> "Length":
         """Read the length from the config, and choose by rule what that leaves open."""
-        return cls.for_samples(cfg, data.count_samples(), len(data.dataset.splits["val"]), world_size, pretrained)
+        val_images = len(data.dataset.splits["val"])
+        return cls.for_samples(cfg, data.count_samples(), val_images, world_size, pretrained, data.repeats)
 
     @classmethod
-    def for_samples(cls, cfg: DictConfig, samples: int, val_images: int, world_size: int, pretrained: bool) -> "Length":
+    def for_samples(
+        cls, cfg: DictConfig, samples: int, val_images: int, world_size: int, pretrained: bool, repeats: int = 1
+    ) -> "Length":
         """Do as `of` does, from the numbers of training samples and of validation images."""
         run, loop = typed(rules.RunConfig, cfg), typed(LoopConfig, cfg.trainer, "trainer")
         is_timed = bool(run.minutes or loop.max_time)
         batch_size = run.batch_size or rules.batch_size_by_rule(samples, world_size, is_timed)
-        batches = math.ceil(samples / batch_size)
+        batches = batches_per_epoch(samples, batch_size, repeats)
         if (limit := loop.limit_train_batches) is not None:
             batches = min(batches, limit) if isinstance(limit, int) else max(int(batches * limit), 1)
 
@@ -69,7 +74,7 @@ class Length:
         if is_length_left_open(run, loop):
             epochs = rules.epochs_by_rule(samples, pretrained)
         steps = min(epochs * math.ceil(batches / loop.accumulate_grad_batches), max_steps)
-        return cls(loop, batch_size, batches, epochs, steps, val_images)
+        return cls(loop, batch_size, batches, epochs, steps, val_images, repeats)
 
     @property
     def total_images(self) -> float:
@@ -81,7 +86,7 @@ class Length:
             return self.loop.check_val_every_n_epoch or 1
         total_batches = self.total_images / self.batch_size
         return rules.epochs_between_validations(
-            self.batches_per_epoch, total_batches, self.batch_size, self.val_images, on_gpu
+            self.batches_per_epoch, total_batches, self.batch_size, self.val_images, on_gpu, self.repeats
         )
 
     def trainer_arguments(self, epochs_between_validations: int) -> dict[str, Any]:

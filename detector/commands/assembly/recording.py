@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from detector.commands.assembly.length import Length
-from detector.commands.saved_config import write_config
+from detector.commands.saved_config import MODEL_KEYS, write_config
 from detector.model.spec import height_and_width
 
 
@@ -18,15 +18,17 @@ class RecordConfig(Callback):
 
     Args:
         asked: The config as the user gave it.
+        used: The same, with the model that was chosen.
         length: The run's length and batch size.
         validate_every: The epochs between two validations.
     """
 
-    def __init__(self, asked: DictConfig, length: Length, validate_every: int) -> None:
+    def __init__(self, asked: DictConfig, used: DictConfig, length: Length, validate_every: int) -> None:
         self.asked = asked
         self.values: dict[str, Any] = {
             "batch_size": length.batch_size,
             "trainer.check_val_every_n_epoch": validate_every,
+            **{key: OmegaConf.select(used, key) for key in MODEL_KEYS},
         }
         if math.isfinite(length.epochs) and not length.loop.max_epochs:
             self.values["epochs"] = length.epochs
@@ -47,6 +49,7 @@ def _values_in_use(trainer: Trainer, module: Any) -> dict[str, Any]:
         "model.anchors": [[min(round(side / long_side, 6), 1.0) for side in anchor] for anchor in anchors],
         "freeze": module.hparams["freeze"],
         "compile": module.compiles,
+        "data.repeats": data.repeats,
         "data.workers": data.workers,
         "data.micro_batches": data.micro_batches,
         "trainer.accelerator": data.device.type,

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from detector.training.callbacks.time_budget import validation_cost
+
 Positive = Annotated[float, Meta(gt=0)]
 LARGE_SET = 10_000  # samples
 COMPILE_FROM_IMAGES, COMPILE_FROM_MINUTES = 500_000, 20  # compiling takes minutes, which a shorter run never wins back
@@ -81,10 +83,15 @@ def epochs_for_batch(epochs: int, samples: int, batch_size: int) -> int:
 
 
 def epochs_between_validations(
-    batches_per_epoch: int, total_batches: float, batch_size: int, val_images: int, on_gpu: bool = False
+    batches_per_epoch: int,
+    total_batches: float,
+    batch_size: int,
+    val_images: int,
+    on_gpu: bool = False,
+    repeats: int = 1,
 ) -> int:
     """Return enough epochs for validation to take about 3% of the time. `total_batches` is infinite if unknown."""
-    batches = 20 * (val_images + 50) / batch_size
+    batches = 40 * validation_cost(repeats) * (val_images + 50) / batch_size
     if on_gpu:
         # NMS and scoring stay on the CPU, where a validation image takes as long as a GPU needs to train on ten.
         batches = max(batches, min(300 * val_images / batch_size, total_batches / FEWEST_VALIDATIONS))

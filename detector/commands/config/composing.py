@@ -127,7 +127,7 @@ def _take_data_from_experiment(cfg: DictConfig, request: Request) -> None:
             if key in training.data:
                 cfg.data[key] = training.data[key]
         if request.command == "inspect":
-            cfg.augment, cfg.size = training.augment, training.size or training.model.size
+            cfg.augment, cfg.size = training.augment, training.size or training.model.size or cfg.size
 
 
 class _MoreFolders(SearchPathPlugin):

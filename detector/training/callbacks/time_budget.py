@@ -8,6 +8,11 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 
+def validation_cost(repeats: int) -> float:
+    """Return about how many training images take as long as one validation image. `repeats` is `data.repeats`."""
+    return 0.5 if repeats == 1 else 0.9 * repeats  # validation runs a frozen ViT exactly, and on every image
+
+
 class TimeBudget(Callback):
     """Keeps `module.progress.seconds`, and stops training in time for a last validation to end within `minutes`.
 
@@ -55,9 +60,9 @@ class TimeBudget(Callback):
 
     def _publish(self, trainer: Trainer, module: Any) -> None:
         reserve = self.validation_seconds
-        if reserve is None:  # until one has been timed, guess that a validation image costs half a training image
+        if reserve is None:  # until one has been timed, guess
             images_so_far = max(module.batches_done, 1) * module.data.batch_size
-            reserve = self._val_images * self.seconds / images_so_far / 2 + 1
+            reserve = self._val_images * validation_cost(module.data.repeats) * self.seconds / images_so_far + 1
         budget = 60 * self.minutes if self.minutes else math.inf
         module.progress.seconds = self.seconds
         module.progress.time_limit = max(budget - reserve, budget / 2)
