@@ -34,6 +34,7 @@ class LossConfig:
     ignore_iou: Annotated[float, Meta(gt=0, le=1)] | None
     label_smoothing: Annotated[float, Meta(ge=0, lt=1)]
     focal_gamma: NonNegative
+    aligned: bool
 
 
 class Targets(NamedTuple):
@@ -94,7 +95,10 @@ class YoloLoss(nn.Module):
             counted = (~self.ignored(logits, priors, targets)).float()
             quality = matched_iou(predicted, true)
             one = torch.ones_like(quality)
-            wanted.index_put_((image, prior), quality if self.config.objectness_target == "iou" else one)
+            target, weights = quality if self.config.objectness_target == "iou" else one, targets.weights
+            if self.config.aligned:
+                target, weights = _aligned(quality, chosen[:, 4].sigmoid(), target, targets)
+            wanted.index_put_((image, prior), target)
             counted.index_put_((image, prior), one)
         objectness = self._cross_entropy(logits[..., 4].float(), wanted) * counted
 
@@ -103,8 +107,8 @@ class YoloLoss(nn.Module):
         classes = torch.full_like(class_logits, smoothing / class_logits.shape[1])
         classes.scatter_add_(1, targets.truth.labels[image, box, None], one[:, None] - smoothing)
         class_loss = self._cross_entropy(class_logits, classes)
-        if targets.weights is not None:
-            box_loss, class_loss = box_loss * targets.weights, class_loss * targets.weights[:, None]
+        if weights is not None:
+            box_loss, class_loss = box_loss * weights, class_loss * weights[:, None]
         return LossTerms(
             self.config.box_weight * box_loss.sum(),
             self.config.objectness_weight * objectness.sum(),
@@ -124,6 +128,33 @@ class YoloLoss(nn.Module):
             # Lin et al.'s focal loss, in the form that also takes soft targets (Li et al., "Generalized Focal Loss").
             loss = loss * (logits.sigmoid() - wanted).abs().clamp(min=1e-6).pow(self.config.focal_gamma)
         return loss
+
+
+def _aligned(ious: Tensor, objectness: Tensor, target: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    """Let the predictions choose among each box's positives, as in Feng et al.'s task-aligned learning (TOOD).
+
+    A positive's merit is its IoU cubed times the fourth root of its objectness, relative to the best of its box.
+
+    Args:
+        ious, objectness: [N] of each positive's prediction.
+        target: [N] the objectness targets without alignment.
+        targets: The batch's labels.
+
+    Returns:
+        [N] objectness targets: the merit times the highest target of the box. And [N] weights for the box and class
+        terms, in proportion to the merit. Those of one box add up to its number of positives.
+    """
+    image, _, box = targets.positives
+    owners = image * targets.truth.labels.shape[1] + box
+    is_real = torch.ones_like(ious) if targets.weights is None else targets.weights
+
+    def of_each_box(values: Tensor, reduction: str) -> Tensor:
+        return values.new_zeros(targets.truth.labels.numel()).scatter_reduce_(0, owners, values, reduction)[owners]
+
+    merits = ious.pow(3) * objectness.pow(0.25) + 1e-9
+    merits = merits / of_each_box(merits, "amax")
+    weights = is_real * merits * of_each_box(is_real, "sum") / of_each_box(is_real * merits, "sum")
+    return merits * of_each_box(target, "amax"), weights
 
 
 def _original_box_loss(offsets: Tensor, wanted: Tensor) -> Tensor:

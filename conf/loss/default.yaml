@@ -4,6 +4,7 @@ box_weight: 5.0
 objectness_weight: 2.5
 class_weight: 1.0
 objectness_target: iou # a positive's own IoU with its box, or `one` as in the paper
+aligned: false # among the positives of a box, favour those that already predict it well
 ignore_iou: 0.7 # predictions that overlap a box this much are not background; null turns the mask off
 label_smoothing: 0.0
 focal_gamma: 0.0 # 1 to 2 weighs easy examples down, for unbalanced classes

@@ -5,5 +5,4 @@ defaults: [resnet18, _self_]
 backbone: auto
 size: null
 width: null
-taper: null
-depth: null
+scale_x_y: null

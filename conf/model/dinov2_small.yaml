@@ -1,5 +1,6 @@
 defaults: [resnet18, _self_]
 
 backbone: vit_small_patch14_dinov2.lvd142m
-size: 256
-width: 128
+size: 288
+width: 48
+scale_x_y: 5.0

@@ -12,8 +12,9 @@ from detector.assign.positives import Assigner
 from detector.boxes.padded import NO_LABEL, PaddedBoxes
 from detector.data.augment.base import LABEL, Context, Sample, ignored
 from detector.data.augment.pipeline import Pipeline
-from detector.data.sampler import AUGMENT, BatchPlan
+from detector.data.sampler import AUGMENT, WARP, BatchPlan
 from detector.data.samples import Samples
+from detector.data.warps import random_warp, warped_boxes
 from detector.errors import UserError
 from detector.loss import Targets
 from detector.model.spec import ModelSpec
@@ -24,6 +25,7 @@ class MicroBatch(NamedTuple):
 
     images: Tensor  # [B, H, W, 3] uint8 RGB
     targets: Targets
+    warps: Tensor | None = None  # [B, 2, 2] for the backbone's features; the targets have been warped already
 
 
 class TrainBatch(NamedTuple):
@@ -44,6 +46,7 @@ class TrainBatches:
         augment, final_augment: The augmentation before and during the final phase of training.
         seed: Seeds each sample's augmentation, together with its position.
         micro_batches: The number of parts to split a batch into.
+        warp: The strength of the warps of a repeated batch; see data/warps.py. The final phase has none.
     """
 
     samples: Samples
@@ -53,6 +56,7 @@ class TrainBatches:
     final_augment: Pipeline
     seed: int
     micro_batches: int = 1
+    warp: float = 0.0
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch | UserError:
         try:
@@ -60,9 +64,10 @@ class TrainBatches:
         except UserError as error:
             return error  # `TrainLoader` raises it; raised in a worker, it would come back wrapped in a traceback
         count = min(self.micro_batches, len(samples))
-        parts = [self._collated(samples[n::count]) for n in range(count)]
-        positives = sum(len(targets.positives.prior) for _, targets in parts)
-        lost = sum(targets.positives.lost(targets.truth) for _, targets in parts)
+        warps = self._warps(plan)
+        parts = [self._collated(samples[n::count], warps[n::count]) for n in range(count)]
+        positives = sum(len(part.targets.positives.prior) for part in parts)
+        lost = sum(part.targets.positives.lost(part.targets.truth) for part in parts)
         return TrainBatch(parts, torch.tensor([positives, lost], dtype=torch.float32))
 
     def _augmented(self, plan: BatchPlan, n: int) -> Sample:
@@ -70,7 +75,18 @@ class TrainBatches:
         pipeline = self.final_augment if plan.final_phase else self.augment
         return augmented(self.samples, plan.indices[n], pipeline, (plan.height, plan.width), self.spec.letterbox, rng)
 
-    def _collated(self, samples: Sequence[Sample]) -> MicroBatch:
+    def _warps(self, plan: BatchPlan) -> list[np.ndarray]:
+        """Return a warp for each sample, or none at all."""
+        if plan.repeat is None or plan.final_phase or not self.warp:
+            return []
+        generators = (np.random.default_rng((self.seed, WARP, plan.repeat, place)) for place in plan.positions)
+        return [random_warp(self.warp, self.augment.mirrors, rng) for rng in generators]
+
+    def _collated(self, samples: Sequence[Sample], warps: Sequence[np.ndarray]) -> MicroBatch:
+        if warps:
+            samples = [
+                Sample(image, warped_boxes(boxes, warp)) for (image, boxes), warp in zip(samples, warps, strict=True)
+            ]
         images = torch.from_numpy(np.stack([sample.image for sample in samples]))
         height, width = images.shape[1:3]
         rows = np.concatenate([sample.boxes for sample in samples]) * (width, height, width, height, 1, 1)
@@ -79,7 +95,8 @@ class TrainBatches:
         truth = _padded(rows[~is_ignored], owners[~is_ignored], len(samples))
         regions = _padded(rows[is_ignored], owners[is_ignored], len(samples))
         positives = self.assigner.positives(truth, self.spec.scales, height, width)
-        return MicroBatch(images, Targets(truth, regions.boxes, positives))
+        targets = Targets(truth, regions.boxes, positives)
+        return MicroBatch(images, targets, torch.from_numpy(np.stack(warps)) if warps else None)
 
 
 def augmented(

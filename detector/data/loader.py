@@ -41,6 +41,7 @@ class LoaderConfig:
     workers: Annotated[int, Meta(ge=0)] | None
     cache_gb: Annotated[float, Meta(ge=0)]
     repeats: Annotated[int, Meta(ge=1)] | None = None
+    warp: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
     def size_schedule(self, spec: ModelSpec, records: Records) -> SizeSchedule:
         """Return the input sizes for training a model of `spec` on `records`."""

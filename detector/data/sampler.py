@@ -16,7 +16,7 @@ import numpy as np
 
 from detector.model.spec import GRID
 
-ORDER, SIZE, AUGMENT, REPEAT = range(4)  # each purpose gets a random stream of its own from the one seed
+ORDER, SIZE, AUGMENT, REPEAT, WARP = range(5)  # each purpose gets a random stream of its own from the one seed
 SMALLEST_SIDE = 2 * GRID  # BatchNorm needs more than one value per channel, even from one image
 
 
@@ -28,6 +28,7 @@ class BatchPlan(NamedTuple):
     height: int
     width: int
     final_phase: bool  # whether the heavy augmentations are off
+    repeat: int | None = None  # in a repeated batch, its number in the run, which seeds its warps
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class PlanSampler:
         progress: Gives the run's progress, from 0 to 1, at a batch's number.
         first_batch: The number of the batch to start at.
         rank, world_size: This process takes every `world_size`-th sample of a batch.
-        repeats: One batch in so many is new. The others are exact repeats, whose frozen features can be cached.
+        repeats: One batch in so many is new. The others repeat its pixels, whose frozen features can be cached.
         window: A repeat is drawn from so many of the latest new batches.
     """
 
@@ -125,7 +126,7 @@ class PlanSampler:
             else:
                 # Later batches have had fewer chances so far, so they are preferred.
                 place = np.random.default_rng((self.seed, REPEAT, batch)).triangular(0, 1, 1)
-                plan = recent[int(place * len(recent))]
+                plan = recent[int(place * len(recent))]._replace(repeat=batch)
             if batch >= self.first_batch:
                 yield plan
 

@@ -63,7 +63,7 @@ def has_depthwise(body: ModelProto) -> bool:
 def _layers_to_quantise(graph: GraphProto) -> list[str]:
     weights = {tensor.name for tensor in graph.initializer}
     layers = [node for node in graph.node if node.op_type in ("Conv", "MatMul") and node.input[1] in weights]
-    maps = {output.name for output in graph.output}
+    hidden = _read_by_layers(graph, layers)
     concatenated = {node.output[0] for node in graph.node if node.op_type == "Concat"}
     if in_transformer := {node.name for node in transformer_nodes(graph)}:
         layers = [*layers_fit_for_int8(graph), *(node for node in layers if node.name not in in_transformer)]
@@ -73,9 +73,18 @@ def _layers_to_quantise(graph: GraphProto) -> list[str]:
         node.name
         for node in layers
         if not _is_depthwise(node)
-        and node.output[0] not in maps  # 256 levels are too few for a box
+        and node.output[0] in hidden  # 256 levels are too few for a box
         and node.input[0] not in concatenated  # OpenVINO miscomputes a concatenation that is quantised afterwards
     ]
+
+
+def _read_by_layers(graph: GraphProto, layers: Sequence[NodeProto]) -> set[str]:
+    """Return the tensors on which any of `layers` depends. The predictions are not among them."""
+    names = {layer.input[0] for layer in layers}
+    for node in reversed(graph.node):
+        if names.intersection(node.output):
+            names.update(node.input)
+    return names
 
 
 def _is_depthwise(node: NodeProto) -> bool:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from detector.boxes.anchors import Scale
 from detector.errors import UserError
-from detector.model.layers import Activation, Conv, Layer, MaxPool, Route, Shortcut, Upsample, Yolo
+from detector.model.layers import Activation, Conv, Join, Layer, MaxPool, Route, Shortcut, Upsample, Yolo
 from detector.model.spec import BOX_VALUES, ModelSpec, Size, checked_size, height_and_width
 from detector.model.timm_backbones import DARKNET53_WEIGHTS, describe_backbone, normalisation
-from detector.model.transformers import is_transformer
+from detector.model.transformers import PATCH, is_transformer
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
 
@@ -29,7 +29,7 @@ class ModelConfig:
     taper: bool = True
     spp: bool = False
     anchors: list[tuple[Fraction, Fraction]] | None = None
-    scale_x_y: Annotated[float, Meta(ge=1, le=2)] = 2.0
+    scale_x_y: Annotated[float, Meta(ge=1, le=8)] = 2.0
     voting: bool = False
 
     @property
@@ -79,7 +79,8 @@ def describe(config: ModelConfig, classes: Sequence[str], size: Size, anchors: S
     else:
         timm_name = config.backbone.partition(".")[0]
         features = [builder.add(feature) for feature in describe_backbone(config.backbone)]
-        builder.neck(builder.pyramid(features, config.width) if is_transformer(timm_name) else features, scales, config)
+        features, probes = builder.pyramid(features, config.width) if is_transformer(timm_name) else (features, [])
+        builder.neck(features, scales, config, probes)
     spec = ModelSpec(tuple(classes), tuple(builder.layers), size, timm_name, voting=config.voting)
     if timm_name or config.hub_weights:
         mean, std = normalisation(config.hub_weights or config.backbone)
@@ -111,30 +112,43 @@ class LayerList:
             stages.append(last)
         return stages[-3:]
 
-    def pyramid(self, features: Sequence[int], width: int) -> list[int]:
-        """Append the layers that make maps at strides 8, 16 and 32 from a ViT's features, and return their indices.
+    def pyramid(self, features: Sequence[int], width: int) -> tuple[list[int], list[int]]:
+        """Append the layers that make maps at strides 8, 16 and 32 from a ViT's features.
 
-        A token covers 16 pixels, so a thin convolutional branch adds the finer detail to the map at stride 8.
+        Returns:
+            The indices of those maps, and of the probe's class logits at the same strides. A ViT's last features tell
+            classes apart as they are, so a linear probe on them learns from far fewer boxes than the neck would need.
         """
-        image, *blocks = features
-        detail = self.add(Route((image,)), *(Conv(filters, 3, stride=2) for filters in (16, 32, 64)))
-        early = self.add(Route(tuple(blocks[:2])), Conv(width, 1), Upsample())
-        fine = self.add(Route((early, detail)))
+        _, *blocks = features
+        probe = self.add(Route((blocks[-1],)), self.predictions(self.class_count))
+        coarse_probe = self.add(MaxPool(2, 2))
+        fine_probe = self.add(Route((probe,)), Upsample())
+        fine = self.add(Route(tuple(blocks[:2])), Conv(width // 2, 1), Upsample())
         middle = self.add(Route(tuple(blocks)), Conv(2 * width, 1))
-        return [fine, middle, self.add(Conv(2 * width, 3, stride=2))]
+        return [fine, middle, self.add(Conv(2 * width, 3, stride=2))], [fine_probe, probe, coarse_probe]
 
-    def neck(self, features: Sequence[int], scales: Sequence[Scale], config: ModelConfig) -> None:
-        """Append the neck and the heads. Each scale, from the coarsest on, is upsampled and joined to the next."""
+    def neck(
+        self, features: Sequence[int], scales: Sequence[Scale], config: ModelConfig, probes: Sequence[int] = ()
+    ) -> None:
+        """Append the neck and the heads. Each scale, from the coarsest on, is upsampled and joined to the next.
+
+        `features` and `probes` are layers' indices, the finest first. Only a ViT has `probes`.
+        """
         trunk = None
         for level, (feature, scale) in enumerate(zip(reversed(features), scales, strict=True)):
-            width = config.width // 2**level if config.taper else config.width
+            width, depth = config.width // 2**level if config.taper else config.width, config.depth
+            if probes and scale.stride < PATCH:  # its many cells are costly, and hold nothing that a ViT's tokens lack
+                width, depth = min(width, config.width // 2), 1
             if trunk is not None:
                 self.merge(trunk, width, feature)
-            for n in range(config.depth):
+            for n in range(depth):
                 trunk = self.add(Conv(2 * width, 3) if n % 2 else Conv(width, 1))
-                if config.spp and level == 0 and n == min(2, config.depth - 1):
+                if config.spp and level == 0 and n == min(2, depth - 1):
                     trunk = self.spatial_pyramid(trunk, width)
-            self.head(2 * width, scale)
+            if probes:
+                self.branched_head(2 * width, scale, probes[-1 - level])
+            else:
+                self.head(2 * width, scale)
 
     def spatial_pyramid(self, source: int, width: int) -> int:
         """Append spatial pyramid pooling of the last layer, `source`, and return the index of its output."""
@@ -149,7 +163,19 @@ class LayerList:
     def head(self, width: int, scale: Scale) -> None:
         """Append a 3x3 convolution of `width` channels, and the predictions of one scale."""
         outputs = len(scale.anchors) * (BOX_VALUES + self.class_count)
-        self.add(Conv(width, 3), Conv(outputs, 1, norm=False, activation="linear"), Yolo(scale))
+        self.add(Conv(width, 3), self.predictions(outputs), Yolo(scale))
+
+    def branched_head(self, width: int, scale: Scale, probe: int) -> None:
+        """Do as `head` does, but with one set of class logits for a cell, to which the layer `probe` is added."""
+        hidden, anchors = self.add(Conv(width, 3)), len(scale.anchors)
+        boxes = self.add(self.predictions(anchors * BOX_VALUES))
+        classes = self.add(Route((hidden,)), self.predictions(self.class_count))
+        self.add(Join(boxes, (classes, probe), anchors), Yolo(scale))
+
+    @staticmethod
+    def predictions(count: int) -> Conv:
+        """Return the layer that makes so many logits in each cell."""
+        return Conv(count, 1, norm=False, activation="linear")
 
     def tiny(self, scales: Sequence[Scale]) -> None:
         """Append the whole of YOLOv3-tiny."""

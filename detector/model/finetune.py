@@ -6,10 +6,20 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor, nn
+from torch import nn
 
 from detector.errors import some
-from detector.model.layers import IMAGE, Conv, Feature, Layer, Shortcut, Upsample, Yolo, output_shapes
+from detector.model.layers import (
+    IMAGE,
+    Conv,
+    Feature,
+    Layer,
+    Shortcut,
+    Upsample,
+    Yolo,
+    output_convolutions,
+    output_shapes,
+)
 from detector.model.network import Network
 from detector.model.spec import BOX_VALUES
 from detector.model.timm_backbones import gets_gradient
@@ -25,24 +35,18 @@ def with_classes(network: Network, classes: Sequence[str]) -> Network:
     The box and objectness outputs are kept, and so are the outputs of the classes whose names stay.
     """
     old = network.spec.classes
-    values_per_anchor = BOX_VALUES + len(old)
-    new_row = values_per_anchor  # the index of a row that is appended for the new classes to start from
-    class_rows = [BOX_VALUES + old.index(name) if name in old else new_row for name in classes]
-    rows = [*range(BOX_VALUES), *class_rows]
-
-    def rearranged(outputs: Tensor, start_value: float) -> Tensor:
-        by_anchor = outputs.unflatten(0, (-1, values_per_anchor))
-        extended = torch.cat([by_anchor, torch.full_like(by_anchor[:, :1], start_value)], dim=1)
-        return extended[:, rows].flatten(0, 1)
-
     layers, state = list(network.spec.layers), network.state_dict()
-    for index, layer in enumerate(network.spec.layers):
-        if isinstance(layer, Yolo):
-            head = index - 1
-            layers[head] = replace(layers[head], filters=len(layer.scale.anchors) * len(rows))
-            weight, bias = f"blocks.{head}.conv.weight", f"blocks.{head}.conv.bias"
-            state[weight] = rearranged(state[weight], 0.0)
-            state[bias] = rearranged(state[bias], NEW_CLASS_BIAS)
+    for index, output in output_convolutions(layers).items():
+        if output == "boxes":
+            continue
+        box_rows = BOX_VALUES if output == "all" else 0
+        new_row = box_rows + len(old)  # the index of a row that is appended for the new classes to start from
+        rows = [*range(box_rows), *(box_rows + old.index(name) if name in old else new_row for name in classes)]
+        for key, start_value in (("weight", 0.0), ("bias", 0.0 if output == "probe" else NEW_CLASS_BIAS)):
+            by_anchor = state[name := f"blocks.{index}.conv.{key}"].unflatten(0, (-1, new_row))
+            extended = torch.cat([by_anchor, torch.full_like(by_anchor[:, :1], start_value)], dim=1)
+            state[name] = extended[:, rows].flatten(0, 1)
+        layers[index] = replace(layers[index], filters=len(state[name]))
     # Training pads pictures in our own way, so the copy will no longer expect Darknet's.
     copy = Network(replace(network.spec, classes=tuple(classes), layers=tuple(layers), centred=False))
     copy.load_state_dict(state)

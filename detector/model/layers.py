@@ -1,7 +1,7 @@
 """A network as plain data: a list of layers in Darknet's vocabulary.
 
-Each layer reads the output of the one before it, except for `Feature` and `Route`. Layers refer to each other by their
-index in the list.
+Each layer reads the output of the one before it, except for `Feature`, `Route` and `Join`. Layers refer to each other
+by their index in the list.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from detector.boxes.anchors import Scale
 
 # "leaky" has Darknet's slope of 0.1. timm's Darknet-53 weights were trained with 0.01.
 Activation = Literal["leaky", "leaky_0.01", "linear", "relu", "mish", "swish", "logistic"]
+# What a convolution predicts. A probe is a linear classifier on the backbone's own features, which adds to "classes".
+Output = Literal["all", "boxes", "classes", "probe"]
 
 
 class _Layer(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
@@ -72,13 +74,25 @@ class Dropout(_Layer, frozen=True):
     probability: float
 
 
+class Join(_Layer, frozen=True):
+    """Joins separate box and class branches into the channels that `Yolo` expects.
+
+    The layer `boxes` holds tx, ty, tw, th and objectness for each anchor. The layers `classes` add up to one set of
+    class logits, which all anchors of a cell share.
+    """
+
+    boxes: int
+    classes: tuple[int, ...]
+    anchors: int
+
+
 class Yolo(_Layer, frozen=True):
     """Marks the previous layer as an output. For each anchor, it holds tx, ty, tw, th, objectness and class logits."""
 
     scale: Scale
 
 
-Layer = Feature | Conv | MaxPool | Upsample | Route | Shortcut | Dropout | Yolo
+Layer = Feature | Conv | MaxPool | Upsample | Route | Shortcut | Dropout | Join | Yolo
 
 
 class Shape(NamedTuple):
@@ -106,6 +120,9 @@ def output_shape(layer: Layer, earlier: Sequence[Shape]) -> Shape:
         case Route():
             joined = sum(earlier[source].channels for source in layer.sources)
             return Shape(joined // layer.groups, earlier[layer.sources[0]].stride)
+        case Join():
+            boxes = earlier[layer.boxes]
+            return Shape(boxes.channels + layer.anchors * earlier[layer.classes[0]].channels, boxes.stride)
     return Shape(channels, stride)
 
 
@@ -115,3 +132,23 @@ def output_shapes(layers: Sequence[Layer]) -> list[Shape]:
     for layer in layers:
         shapes.append(output_shape(layer, shapes))
     return shapes
+
+
+def output_convolutions(layers: Sequence[Layer]) -> dict[int, Output]:
+    """Return the index of each convolution that makes predictions, with what it predicts."""
+    joins = [layer for layer in layers if isinstance(layer, Join)]
+    if not joins:
+        return {n - 1: "all" for n, layer in enumerate(layers) if isinstance(layer, Yolo)}
+    outputs: dict[int, Output] = {}
+    for join in joins:
+        outputs[join.boxes] = "boxes"
+        for source in join.classes:
+            outputs[_convolution_behind(layers, source)] = "classes" if source == join.classes[0] else "probe"
+    return outputs
+
+
+def _convolution_behind(layers: Sequence[Layer], index: int) -> int:
+    """Follow a layer's input back through any resizing, to the convolution that made it."""
+    while not isinstance(layer := layers[index], Conv):
+        index = layer.sources[0] if isinstance(layer, Route) else index - 1
+    return index

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -14,16 +14,20 @@ from detector.model.layers import (
     Conv,
     Dropout,
     Feature,
+    Join,
     Layer,
     MaxPool,
+    Output,
     Route,
     Shortcut,
     Upsample,
     Yolo,
+    output_convolutions,
     output_shapes,
 )
 from detector.model.spec import BOX_VALUES, ModelSpec
 from detector.model.timm_backbones import create_backbone
+from detector.model.warping import warped
 
 ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     "leaky": partial(nn.LeakyReLU, 0.1, inplace=True),
@@ -71,17 +75,13 @@ class Network(nn.Module):
         self.reused = {n for layer in spec.layers for n in _sources(layer)}  # outputs that later layers read
         for name, colour in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(name, 255 * torch.tensor(colour, device="cpu").view(3, 1, 1), persistent=False)
-        with torch.no_grad():
-            for head in self.heads():
-                assert head.bias is not None
-                head.weight.mul_(0.1)
-                bias = head.bias.zero_().view(-1, BOX_VALUES + len(spec.classes))
-                bias[:, 4] = OBJECTNESS_BIAS
-                bias[:, BOX_VALUES:] = -math.log(max(len(spec.classes) - 1, 0.01))  # each class equally likely
+        for index, output in output_convolutions(spec.layers).items():
+            _initialise(self.conv_block(index).conv, output, len(spec.classes))
 
-    def heads(self) -> list[nn.Conv2d]:
-        """Return the convolution that makes each scale's predictions."""
-        return [self.conv_block(n - 1).conv for n, layer in enumerate(self.spec.layers) if isinstance(layer, Yolo)]
+    def heads(self, only: Output | None = None) -> list[nn.Conv2d]:
+        """Return the convolutions that make predictions, or `only` those of one kind."""
+        outputs = output_convolutions(self.spec.layers)
+        return [self.conv_block(index).conv for index, output in outputs.items() if only in (None, output)]
 
     def conv_block(self, index: int) -> ConvBlock:
         """Return the module of the `Conv` layer at this index."""
@@ -89,22 +89,23 @@ class Network(nn.Module):
         assert isinstance(block, ConvBlock)
         return block
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, warps: Tensor | None = None) -> Tensor:
         """Run the network.
 
         Args:
             images: [B, H, W, 3] RGB in 0 to 255. Both sides are multiples of 32.
+            warps: In training, these may move the backbone's features; see `warped`.
 
         Returns:
             [B, P, 5 + classes] tx, ty, tw, th, and the objectness and class logits, in the order of `Priors`.
         """
         normalised = (images.permute(0, 3, 1, 2) - self.mean) / self.std  # this is channels-last, with no copy
-        maps = self.output_maps(normalised.contiguous() if images.is_mps else normalised)  # see `memory_format`
+        maps = self.output_maps(normalised.contiguous() if images.is_mps else normalised, warps)  # see `memory_format`
         values = BOX_VALUES + len(self.spec.classes)
         logits = torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, values) for x in maps], dim=1)
         return _with_log_sizes(logits) if self.spec.new_coords else logits
 
-    def output_maps(self, x: Tensor) -> list[Tensor]:
+    def output_maps(self, x: Tensor, warps: Tensor | None = None) -> list[Tensor]:
         """Map normalised [B, 3, H, W] images to one [B, anchors * (5 + classes), rows, columns] tensor a scale."""
         features = iter(self.backbone(x) if self.backbone is not None else ())
         kept: dict[int, Tensor] = {}
@@ -112,6 +113,8 @@ class Network(nn.Module):
         for index, (layer, block) in enumerate(zip(self.spec.layers, self.blocks, strict=True)):
             if isinstance(layer, Feature):
                 x = next(features)
+                if warps is not None and index in self.reused:
+                    x = warped(x, warps)
             elif isinstance(layer, Route):
                 parts = [
                     kept[n] if layer.groups == 1 else kept[n].chunk(layer.groups, 1)[layer.group] for n in layer.sources
@@ -119,12 +122,26 @@ class Network(nn.Module):
                 x = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
             elif isinstance(layer, Shortcut):
                 x = x + kept[layer.source]
+            elif isinstance(layer, Join):
+                classes = reduce(torch.add, [kept[n] for n in layer.classes])
+                x = torch.cat([part for box in kept[layer.boxes].chunk(layer.anchors, 1) for part in (box, classes)], 1)
             elif isinstance(layer, Yolo):
                 outputs.append(x)
             x = block(x)
             if index in self.reused:
                 kept[index] = x
         return outputs
+
+
+@torch.no_grad()
+def _initialise(head: nn.Conv2d, output: Output, class_count: int) -> None:
+    """Make the first predictions the anchors themselves, with a low objectness and every class equally likely."""
+    assert head.bias is not None
+    box_biases = [0.0, 0.0, 0.0, 0.0, OBJECTNESS_BIAS]
+    class_biases = [-math.log(max(class_count - 1, 0.01))] * class_count
+    biases = {"all": box_biases + class_biases, "boxes": box_biases, "classes": class_biases, "probe": [0.0]}[output]
+    head.weight.mul_(0.0 if output == "probe" else 0.1)
+    head.bias.view(-1, len(biases)).copy_(torch.tensor(biases))
 
 
 def _with_log_sizes(logits: Tensor) -> Tensor:
@@ -165,4 +182,6 @@ def _sources(layer: Layer) -> tuple[int, ...]:
             return layer.sources
         case Shortcut():
             return (layer.source,)
+        case Join():
+            return layer.boxes, *layer.classes
     return ()

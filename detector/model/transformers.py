@@ -1,6 +1,6 @@
 """Plain vision transformers (ViTs) from timm as backbones.
 
-A ViT has one resolution throughout. The backbone gives the outputs of four of its blocks, all at stride 16, and the
+A ViT has one resolution throughout. The backbone gives the outputs of three of its blocks, all at stride 16, and the
 image itself. `LayerList.pyramid` learns the neck's three strides from those.
 """
 
@@ -17,7 +17,7 @@ PATCH = 16  # pixels; timm resamples the weights of other patch sizes, so tokens
 POSITIONS = 20  # rows and columns of the position embedding, which is resized to each input
 OPTIONS = {"patch_size": PATCH, "img_size": PATCH * POSITIONS, "num_classes": 0, "global_pool": ""}
 IMAGE_FEATURE = Feature(index=-1, channels=3, stride=1)
-TAPS = 4
+TAPS = (1 / 2, 5 / 6, 1)  # the blocks whose outputs the neck reads, as fractions of the depth
 
 
 def is_transformer(name: str) -> bool:
@@ -28,8 +28,8 @@ def is_transformer(name: str) -> bool:
 
 
 def transformer_features(vit: Any) -> list[Feature]:
-    """Return the features of a timm ViT: the image, and four evenly spaced blocks up to the last."""
-    blocks = sorted({max(round(len(vit.blocks) * tap / TAPS) - 1, 0) for tap in range(1, TAPS + 1)})
+    """Return the features of a timm ViT: the image, and the blocks at `TAPS`."""
+    blocks = sorted({max(round(len(vit.blocks) * tap) - 1, 0) for tap in TAPS})
     return [IMAGE_FEATURE, *(Feature(block, vit.embed_dim, PATCH) for block in blocks)]
 
 

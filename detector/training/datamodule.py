@@ -34,7 +34,7 @@ from detector.model.spec import ModelSpec, Size
 from detector.settings import checked, field_names, preset
 
 GPU_SIZES = 4  # each new input size makes a GPU wait while kernels are chosen and a graph is recorded
-VIT_REPEATS = 3  # a frozen ViT costs a CPU several times as much as training the layers behind it
+VIT_REPEATS = 4  # a frozen ViT costs a CPU several times as much as training the layers behind it
 CACHE_DETAIL = 1.25  # cached images are this much larger than the largest input, so that crops have detail to zoom into
 
 
@@ -148,6 +148,8 @@ class DetectionDataModule(LightningDataModule):
             samples, self.spec, self.assigner, self.augment, self.final_augment, self.seed, self.micro_batches
         )
         module: Any = self.trainer.lightning_module if self.trainer else None
+        if module and self.device.type == "cpu" and has_frozen_vit(module.network):
+            batches.warp = self.config.warp
         progress = module.progress.at_batch if module else lambda batch: None
         sampler = PlanSampler(
             len(samples), self.batch_size, self.sizes, self.seed, progress, self.rank, self.world_size

@@ -25,13 +25,12 @@ from detector.model.folding import refolded_state
 from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from detector.model.trainable import backbone_names, training_copy
-from detector.model.transformers import TransformerBackbone
 from detector.settings import checked, preset
 from detector.training.callbacks import EMA, TimeBudget
 from detector.training.choosing import trains_backbone
 from detector.training.datamodule import DetectionDataModule
 from detector.training.evaluation import EvaluationHooks
-from detector.training.optim import MuonAdamW, parameter_groups
+from detector.training.optim import MuonAdamW, lr_factors, parameter_groups
 from detector.training.resuming import set_loop_counters
 from detector.training.schedules import OptimConfig, Progress, Schedule
 from detector.training.starting import Start, model_config, starting_network
@@ -126,9 +125,9 @@ class DetectorModule(EvaluationHooks):
         freeze = start.freeze(device_type) if freeze is None else freeze
         return cls(network, optim=start.optim() | dict(optim or {}), freeze=freeze, **options)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, warps: Tensor | None = None) -> Tensor:
         """Run the trained weights on [B, H, W, 3] uint8 RGB images, and return [B, priors, 5 + classes] logits."""
-        return self.network(images)
+        return self.network(images, warps)
 
     # Setting up
 
@@ -177,8 +176,8 @@ class DetectorModule(EvaluationHooks):
         hidden = {conv.weight for conv in self.network.modules() if isinstance(conv, nn.Conv2d)}
         hidden -= {*self.backbone.values(), *(head.weight for head in self.network.heads())}
         for_muon = {weight for weight in hidden if self.optim.muon and weight.shape[1] > 1}  # not the depthwise ones
-        depths = self.network.backbone.depths() if isinstance(self.network.backbone, TransformerBackbone) else None
-        groups = parameter_groups(parameters, {*self.backbone.values()}, for_muon, self.optim.weight_decay, depths)
+        factors = lr_factors(self.network, self.optim.layer_decay)
+        groups = parameter_groups(parameters, {*self.backbone.values()}, for_muon, self.optim.weight_decay, factors)
         optimizer = MuonAdamW(groups, torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32)
         self.trainer.fit_loop.setup_data()  # this counts the batches of an epoch
         self.progress.plan(self.trainer, steps_done=0, batches_done=0)
@@ -232,7 +231,7 @@ class DetectorModule(EvaluationHooks):
     def loss_of(self, micro_batch: MicroBatch, priors: Priors, factor: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Run the network and the loss. Return the loss times `factor`, and its terms by name, without gradients."""
         _, height, width, _ = micro_batch.images.shape
-        logits = self(micro_batch.images)
+        logits = self(micro_batch.images) if micro_batch.warps is None else self(micro_batch.images, micro_batch.warps)
         with torch.autocast(self.device.type, enabled=False):
             terms = named_terms(self.loss(logits, priors, micro_batch.targets, height * width))
         values = torch.stack(list(terms.values())) * factor

@@ -9,11 +9,22 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
+from detector.model.network import Network
+from detector.model.transformers import TransformerBackbone
 from detector.muon import muon
 
 ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 SCALING = ("grad_scale", "found_inf")  # the attributes that GradScaler sets for a step
+PROBE_LR = 0.25  # its many inputs are larger than those of the other heads
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def lr_factors(network: Network, layer_decay: float) -> dict[Tensor, float]:
+    """Return the factors for `parameter_groups`: layer-wise decay in a ViT, and a slower pace for its probe."""
+    factors: dict[Tensor, float] = {probe.weight: PROBE_LR for probe in network.heads("probe")}
+    if isinstance(network.backbone, TransformerBackbone):
+        factors |= {parameter: layer_decay**depth for parameter, depth in network.backbone.depths().items()}
+    return factors
 
 
 def parameter_groups(
@@ -21,21 +32,21 @@ def parameter_groups(
     backbone: set[Tensor],
     for_muon: set[Tensor],
     weight_decay: float,
-    depths: Mapping[Tensor, int] | None = None,
+    lr_factors: Mapping[Tensor, float] | None = None,
 ) -> list[dict[str, Any]]:
     """Group `parameters` by learning rate, weight decay and update rule. Checkpoints rely on this order.
 
-    `depths` gives the number of a ViT's blocks that come after each of its parameters, for layer-wise learning rates.
+    `lr_factors` multiplies the neck's or the backbone's learning rate for some of the parameters.
     """
     kinds = defaultdict(list)
     for parameter in parameters:
-        depth = (depths or {}).get(parameter, 0)
-        kinds[parameter in backbone, parameter.ndim > 1, parameter in for_muon, depth].append(parameter)
+        factor = (lr_factors or {}).get(parameter, 1.0)
+        kinds[parameter in backbone, parameter.ndim > 1, parameter in for_muon, factor].append(parameter)
     groups = []
-    for (in_backbone, decays, is_muon, depth), members in kinds.items():
+    for (in_backbone, decays, is_muon, factor), members in kinds.items():
         name = ("backbone" if in_backbone else "neck") + ("_muon" if is_muon else "" if decays else "_no_decay")
-        group = {"params": members, "name": f"{name}_{depth}" if depth else name, "backbone": in_backbone}
-        groups.append(group | {"depth": depth, "muon": is_muon, "weight_decay": weight_decay if decays else 0.0})
+        group = {"params": members, "name": name if factor == 1 else f"{name}_x{factor:.3g}", "backbone": in_backbone}
+        groups.append(group | {"lr_factor": factor, "muon": is_muon, "weight_decay": weight_decay if decays else 0.0})
     return sorted(groups, key=lambda group: group["muon"])
 
 

@@ -88,8 +88,7 @@ class Schedule(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         neck, backbone = self.config.neck_lr(*self.now()), self.config.backbone_lr(*self.now())
-        groups = self.optimizer.param_groups
-        return [backbone * self.config.layer_decay ** group["depth"] if group["backbone"] else neck for group in groups]
+        return [(backbone if group["backbone"] else neck) * group["lr_factor"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
         return {}

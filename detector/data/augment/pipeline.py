@@ -32,6 +32,11 @@ class Pipeline:
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self.transforms = [_for_training(transform) for transform in transforms if transform.p > 0]
 
+    @property
+    def mirrors(self) -> bool:
+        """Whether pictures are flipped left to right, which shows that this does not change their classes."""
+        return any(isinstance(transform, A.HorizontalFlip) for transform in self.transforms)
+
     def __call__(self, sample: Sample, context: Context, rng: np.random.Generator) -> Sample:
         """Return the augmented sample at the size in `context`. All randomness comes from `rng`."""
         py_random = random.Random(rng.bit_generator.random_raw())

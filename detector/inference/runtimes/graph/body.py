@@ -19,7 +19,7 @@ from detector.inference.runtimes.graph.transformer import TransformerWriter
 from detector.model.folding import folded
 from detector.model.network import Network
 from detector.model.recording import leading_to, record
-from detector.model.spec import height_and_width
+from detector.model.spec import BOX_VALUES, height_and_width
 from detector.model.timm_backbones import TRIAL_SHAPES, trial_images
 from detector.model.transformers import TransformerBackbone
 
@@ -65,8 +65,8 @@ def _written_directly(network: Network, outputs: Sequence[str]) -> ModelProto:
     else:
         builders = [_convolutional(network, fixed_shape, outputs)]
     maps = [
-        _described(name, head.out_channels, scale.stride, fixed_shape)
-        for name, head, scale in zip(outputs, network.heads(), spec.scales, strict=True)
+        _described(name, len(scale.anchors) * (BOX_VALUES + len(spec.classes)), scale.stride, fixed_shape)
+        for name, scale in zip(outputs, spec.scales, strict=True)
     ]
     return _model(builders, _described(INPUT, 3, 1, fixed_shape), maps)
 
