@@ -1,6 +1,6 @@
 """YOLOv3's loss: its box, objectness and class terms. It runs in fp32, with no loop over images and no host sync."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from detector.assign.positives import Positives
 from detector.boxes.iou import area, matched_ciou, matched_diou, matched_giou, matched_iou
 from detector.boxes.padded import PaddedBoxes
 from detector.boxes.priors import Priors
+from detector.model.layers import Layer, output_convolutions
 from detector.model.spec import BOX_VALUES
 from detector.settings import checked, preset
 
@@ -61,6 +62,16 @@ def named_terms(result: LossTerms | Mapping[str, Tensor] | Tensor) -> Mapping[st
     return result if isinstance(result, Mapping) else {"loss": result}
 
 
+def with_defaults(settings: Mapping[str, Any], layers: Sequence[Layer] = ()) -> dict[str, Any]:
+    """Return `loss.*` keys, in which those that are left to a rule suit a network of these layers."""
+    outputs = output_convolutions(layers).values()
+    is_branched = "boxes" in outputs
+    # Where a probe learns the classes, the neck is best spent on boxes.
+    defaults = {"box_weight": 10.0 if is_branched else 5.0, "class_weight": 0.25 if "probe" in outputs else 1.0}
+    defaults["aligned"] = is_branched
+    return dict(settings) | {key: value for key, value in defaults.items() if settings.get(key) is None}
+
+
 class YoloLoss(nn.Module):
     """YOLOv3's loss.
 
@@ -71,7 +82,7 @@ class YoloLoss(nn.Module):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         defaults = {key: value for key, value in preset("loss").items() if key != "_target_"}
-        self.config = checked(LossConfig, defaults | settings, "loss")
+        self.config = checked(LossConfig, with_defaults(defaults | settings), "loss")
 
     def forward(self, logits: Tensor, priors: Priors, targets: Targets, pixels: int) -> LossTerms:
         """Return the terms for one batch.

@@ -6,8 +6,10 @@ import pytest
 import torch
 from torchvision import ops
 
+from detector.acceleration.padding import Padder
 from detector.assign.encoder import LabelEncoder
 from detector.assign.max_iou import MaxIoUAssigner
+from detector.assign.positives import Positives
 from detector.boxes.anchors import Scale
 from detector.boxes.padded import PaddedBoxes
 from detector.boxes.priors import Priors
@@ -199,3 +201,31 @@ def test_compiles_to_one_graph(box, most):
     config, case = plain_sum(box=box, label_smoothing=0.1, focal_gamma=1.0), random_case(0, most)
     compiled = torch.compile(YoloLoss(**vars(config)), fullgraph=True, backend="eager")
     torch.testing.assert_close(terms_and_gradient(config, *case, compiled), terms_and_gradient(config, *case))
+
+
+def test_aligned_positives_on_paper():
+    """A box has two positives, with IoUs of 1 and 1/2 and objectness 1/16 and 1. Their merits are 1/2 and 1/8.
+
+    So the objectness targets are 1 and 1/4, and the weights, which add up to 2, are 1.6 and 0.4.
+    """
+    priors = Priors.of([Scale(32, ((32, 32), (32, 16)), 2.0)], 32, 32)
+    truth = PaddedBoxes(torch.tensor([[[0.0, 0, 32, 32]]]), torch.tensor([[0]]))
+    positives = Positives(torch.tensor([0, 0]), torch.tensor([0, 1]), torch.tensor([0, 0]))
+    logits = torch.tensor([[[0, 0, 0, 0, -log(15), 0], [0, 0, 0, 0, 20, log(3)]]])
+    loss = YoloLoss(**vars(plain_sum(box="iou", aligned=True)))
+    terms = loss(logits, priors, Targets(truth, truth.boxes[:, :0], positives), 32 * 32)
+    assert terms.box.item() == pytest.approx(0.4 / 2, abs=1e-5)
+    assert terms.objectness.item() == pytest.approx(log(16) + 20 * 3 / 4)
+    assert terms.classes.item() == pytest.approx(1.6 * log(2) + 0.4 * log(4 / 3))
+
+
+def test_padding_changes_no_aligned_loss():
+    logits, targets = random_case(0, 4, LabelEncoder(0.2))
+    plain, padded = (terms_and_gradient(plain_sum(aligned=True), logits, t) for t in (targets, Padder()(targets)))
+    torch.testing.assert_close(padded, plain)
+
+
+def test_an_aligned_batch_of_backgrounds_has_only_an_objectness_loss():
+    logits = torch.zeros(1, len(PRIORS.centres), 5 + CLASSES)
+    terms, _ = terms_and_gradient(plain_sum(aligned=True), logits, targets_for([[]]))
+    assert terms.tolist() == pytest.approx([0, len(PRIORS.centres) * log(2), 0])

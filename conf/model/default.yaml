@@ -6,6 +6,7 @@ width: 512 # channels of the neck's 1x1 convolutions; its 3x3 ones have twice as
 taper: true # halve the width at each finer scale
 depth: 5 # convolutions before each head: 1, 3 or 5
 spp: false # add spatial pyramid pooling at the coarsest scale
+shared_classes: false # the anchors of a cell share one set of class logits, as they always do behind a ViT
 scale_x_y: 2.0 # the width, in cells, of the range that a predicted centre can reach; the YOLOv3 paper has 1
 voting: false # box voting: move each box that NMS keeps to the weighted mean of the predictions around it
 anchors: null # [[width,height],...] as fractions of the long side. null: k-means on the training boxes

@@ -49,8 +49,7 @@ class Acceleration(Callback):
 def why_not_recorded(module: Any) -> str | None:
     """Return the reason why the module's steps must run eagerly, if there is one."""
     # A user's code may read Python values that change, such as the step's number. A graph would freeze them unnoticed.
-    has_own_step = all(getattr(module, name).__module__.startswith("detector.") for name in ("forward", "loss_of"))
-    if type(module.loss) is not YoloLoss or not has_own_step:
+    if type(module.loss) is not YoloLoss or not has_built_in_step(module):
         return "the loss or the forward pass is your own"
     if any(isinstance(layer, nn.SyncBatchNorm) for layer in module.network.modules()):
         return "SyncBatchNorm talks to the other ranks; a larger batch_size does without it"
@@ -60,6 +59,11 @@ def why_not_recorded(module: Any) -> str | None:
     if data and MEMORY_FACTOR * data.batch_size / data.world_size / data.micro_batches > data.max_images:
         return "the batch leaves too little memory for them"
     return None
+
+
+def has_built_in_step(module: Any) -> bool:
+    """Return whether a `DetectorModule` still has its own `forward` and `loss_of`, and not a subclass's."""
+    return all(getattr(module, name).__module__.startswith("detector.") for name in ("forward", "loss_of"))
 
 
 def recorder_for(device: torch.device) -> Recorder | None:

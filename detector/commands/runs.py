@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from detector.commands.config import PATH_KEYS, literal, plain
 from detector.commands.config.arguments import PATH_LIST_KEYS, TEACHING_KEYS, key_of, split_arguments
-from detector.commands.saved_config import began_in_version_1, saved_config, with_version_1_model, write_config
+from detector.commands.saved_config import began_in_version_1, saved_config, with_version_1_defaults, write_config
 from detector.errors import UserError
 from detector.files import BEST, CONFIG, LAST, METRICS, RUNS, new_folder
 
@@ -120,7 +120,7 @@ def unfinished_run(cfg: DictConfig) -> Path | None:
             f"{folder} holds a finished run, which is never overwritten. "
             f"Choose another out=, and to train its model further add weights={folder / BEST}."
         )
-    same_commands = [cfg, with_version_1_model(cfg)] if began_in_version_1(folder) else [cfg]
+    same_commands = [cfg, with_version_1_defaults(cfg)] if began_in_version_1(folder) else [cfg]
     if cfg.resume or identity(saved_config(folder)) in map(identity, same_commands):
         return folder
     if not any(folder.glob("*.ckpt")):  # a run that failed before it had learnt anything

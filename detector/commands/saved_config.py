@@ -89,12 +89,17 @@ def began_in_version_1(folder: Path) -> bool:
     return (folder / ORIGINAL).exists() or ((folder / CONFIG).is_file() and not (folder / CHOSEN).exists())
 
 
-def with_version_1_model(cfg: DictConfig) -> DictConfig:
+def with_version_1_defaults(cfg: DictConfig) -> DictConfig:
     """Return `cfg` as version 1 read the same command, when the default model was ResNet-18."""
+    from detector.loss import with_defaults  # it imports PyTorch
+
     cfg = cfg.copy()
     for key, value in preset("model", "resnet18").items():
         if cfg.model.get(key) in LEFT_TO_A_RULE:
             cfg.model[key] = value
+    for key in ("box_weight", "class_weight"):
+        if cfg.loss.get(key) is None:
+            cfg.loss[key] = with_defaults({})[key]
     return cfg
 
 
@@ -105,8 +110,9 @@ def _from_version_1(cfg: DictConfig) -> DictConfig:
     new = {key: old.get(key, default) for key, default in defaults.items()}
     old["loss"].pop("_target_", None)
     old["data"]["micro_batches"] = old["trainer"].pop("accumulate_grad_batches", None)
-    for group in ("data", "loss", "optim"):
+    for group in ("data", "loss", "model", "optim"):
         new[group] = {key: old[group].get(key, default) for key, default in defaults[group].items()}
+    new["model"]["shared_classes"] = False
     new["trainer"] = defaults["trainer"] | old["trainer"]
     return OmegaConf.create(new)
 

@@ -31,6 +31,7 @@ class ModelConfig:
     anchors: list[tuple[Fraction, Fraction]] | None = None
     scale_x_y: Annotated[float, Meta(ge=1, le=8)] = 2.0
     voting: bool = False
+    shared_classes: bool = False
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -145,8 +146,8 @@ class LayerList:
                 trunk = self.add(Conv(2 * width, 3) if n % 2 else Conv(width, 1))
                 if config.spp and level == 0 and n == min(2, depth - 1):
                     trunk = self.spatial_pyramid(trunk, width)
-            if probes:
-                self.branched_head(2 * width, scale, probes[-1 - level])
+            if probes or config.shared_classes:
+                self.branched_head(2 * width, scale, probes[::-1][level : level + 1])
             else:
                 self.head(2 * width, scale)
 
@@ -165,12 +166,12 @@ class LayerList:
         outputs = len(scale.anchors) * (BOX_VALUES + self.class_count)
         self.add(Conv(width, 3), self.predictions(outputs), Yolo(scale))
 
-    def branched_head(self, width: int, scale: Scale, probe: int) -> None:
-        """Do as `head` does, but with one set of class logits for a cell, to which the layer `probe` is added."""
+    def branched_head(self, width: int, scale: Scale, probes: Sequence[int]) -> None:
+        """Do as `head` does, but with one set of class logits for a cell, to which any layers `probes` are added."""
         hidden, anchors = self.add(Conv(width, 3)), len(scale.anchors)
         boxes = self.add(self.predictions(anchors * BOX_VALUES))
         classes = self.add(Route((hidden,)), self.predictions(self.class_count))
-        self.add(Join(boxes, (classes, probe), anchors), Yolo(scale))
+        self.add(Join(boxes, (classes, *probes), anchors), Yolo(scale))
 
     @staticmethod
     def predictions(count: int) -> Conv:

@@ -23,6 +23,7 @@ VIT_OBJECT = 32  # pixels: the side of a typical object that a ViT needs, which 
 WANTED_OBJECT = {CONVOLUTIONAL: 32, VIT: 48}  # the input grows until a typical object has this side
 LARGEST_SIZE = {CONVOLUTIONAL: 448, VIT: 384}  # on a CPU, where larger inputs leave too few steps
 GPU_SIZE, LARGEST_GPU_SIZE = 448, 640
+GPU_WIDTH = 128  # of the neck behind a ViT
 LONG_RUN_MINUTES = 8
 VARIED_SCENES = 0.06  # see `scene_variety`. Photos from one microscope have 0.02, and everyday photos over 0.1
 SCENES_SAMPLED = 32
@@ -91,7 +92,9 @@ def choose(
     size = _size(name, typical_object, native, on_gpu, minutes)
     choices = [f"model={name}", *([] if asked_size else [f"size={size}"]), *([f"tile={tile}"] if tile else [])]
     sentence = f"Chose {' '.join(choices)} {reason}. Give any of these keys to choose otherwise."
-    return Choice(_filled(model, name) | {"size": model["size"] or size}, tile, sentence)
+    chosen = {"size": size} | ({"width": GPU_WIDTH} if on_gpu and name == VIT else {})
+    keys = _filled(model, name) | {key: value for key, value in chosen.items() if model[key] is None}
+    return Choice(keys, tile, sentence)
 
 
 def trains_backbone(freeze: int | None, optim: Mapping[str, Any]) -> bool:

@@ -12,6 +12,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from detector.acceleration.callback import has_built_in_step
 from detector.acceleration.frozen import has_frozen_vit, images_cached
 from detector.acceleration.memory import images_that_fit
 from detector.assign.encoder import LabelEncoder
@@ -148,7 +149,8 @@ class DetectionDataModule(LightningDataModule):
             samples, self.spec, self.assigner, self.augment, self.final_augment, self.seed, self.micro_batches
         )
         module: Any = self.trainer.lightning_module if self.trainer else None
-        if module and self.device.type == "cpu" and has_frozen_vit(module.network):
+        # A user's own forward pass would not warp the features, which would then no longer match the boxes.
+        if module and self.device.type == "cpu" and has_frozen_vit(module.network) and has_built_in_step(module):
             batches.warp = self.config.warp
         progress = module.progress.at_batch if module else lambda batch: None
         sampler = PlanSampler(

@@ -18,7 +18,7 @@ from detector.boxes.priors import Priors, cached_priors
 from detector.data.batches import MicroBatch, TrainBatch
 from detector.errors import DivergedError, UserError
 from detector.hardware import best_device, keep_freed_memory, memory_format
-from detector.loss import YoloLoss, named_terms
+from detector.loss import YoloLoss, named_terms, with_defaults
 from detector.metrics.detection import DetectionScores
 from detector.model.checkpoint import model_entries
 from detector.model.folding import refolded_state
@@ -74,7 +74,7 @@ class DetectorModule(EvaluationHooks):
         if not isinstance(network, Network):
             network = Network(msgspec.convert(network, ModelSpec))
         self.optim = checked(OptimConfig, preset("optim") | Start().optim() | dict(optim or {}), "optim")
-        self.loss = loss if isinstance(loss, nn.Module) else YoloLoss(**loss or {})
+        self.loss = loss if isinstance(loss, nn.Module) else YoloLoss(**with_defaults(loss or {}, network.spec.layers))
         loss_keys = asdict(self.loss.config) if isinstance(self.loss, YoloLoss) else None  # a checkpoint holds no code
         self.save_hyperparameters({"optim": asdict(self.optim), "loss": loss_keys, "freeze": freeze})
         self.compiles, self.cuda_graphs, self.sync_batchnorm = compile, cuda_graphs, sync_batchnorm

@@ -94,3 +94,25 @@ def test_a_centre_on_the_far_edge_falls_in_the_last_cell():
 def test_no_boxes_give_no_positives():
     positives = LabelEncoder(0.3).positives(one_image(), yolov3_scales(), 64, 64)
     assert [(len(part), part.dtype) for part in positives] == [(0, torch.int64)] * 3
+
+
+@pytest.mark.parametrize("scale_x_y", [3.0, 4.0, 5.0, 8.0])
+def test_a_wide_reach_adds_every_cell_inside_the_box_that_reaches_its_centre(scale_x_y):
+    scales = [Scale(16, ((80, 60), (4, 4)), scale_x_y)]
+    priors, narrow = Priors.of(scales, 160, 192), [Scale(16, scales[0].anchors, 2.0)]
+    for box in scattered_boxes(np.random.default_rng(0), 40, 160, 192, (50, 110)).tolist():
+        centre, half = (torch.tensor(box[2:]) + torch.tensor(box[:2])) / 2, torch.tensor(box).view(2, 2).diff(dim=0) / 2
+        offsets = (priors.centres - centre).abs()
+        is_wanted = ((offsets < half) & (offsets < 0.9 * 8 * scale_x_y)).all(dim=1) & (priors.anchors[:, 0] == 80)
+        nearest = LabelEncoder(0.1).positives(one_image(box), narrow, 160, 192).prior
+        found = LabelEncoder(0.1).positives(one_image(box), scales, 160, 192).prior
+        assert sorted(found.tolist()) == sorted({*nearest.tolist(), *is_wanted.nonzero()[:, 0].tolist()})
+
+
+def test_a_crowd_with_a_wide_reach_shares_no_prior_and_has_no_order():
+    rng, scales = np.random.default_rng(0), [Scale(16, ((30, 30), (16, 24)), 5.0), Scale(8, ((8, 8),), 5.0)]
+    truth = labelled(rng, [scattered_boxes(rng, 60, 224, 320)])
+    positives, other = LabelEncoder(0.2).positives(truth, scales, 224, 320), shuffled(rng, truth)
+    assert positives.lost(truth) == 0
+    assert len(set(positives.prior.tolist())) == len(positives.prior)
+    assert answers(LabelEncoder(0.2).positives(other, scales, 224, 320), other) == answers(positives, truth)

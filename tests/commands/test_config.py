@@ -12,7 +12,7 @@ from detector.commands.config import CONF, compose, instantiated, typed
 from detector.commands.config.arguments import split_arguments
 from detector.commands.main import COMMANDS, main
 from detector.data.loader import LoaderConfig
-from detector.loss import LossConfig
+from detector.loss import LossConfig, with_defaults
 from detector.model.architectures import ModelConfig
 from detector.training.choosing import completed
 from detector.training.schedules import OptimConfig
@@ -31,6 +31,7 @@ CHOICES = [
 def test_every_config_composes_and_is_valid(choice):
     cfg = compose("train", [choice])
     cfg.model.merge_with(completed(cfg.model))
+    cfg.loss.merge_with(with_defaults(cfg.loss))
     cfg.optim.merge_with(Start(cfg.model.width, pretrained=True).optim())
     for kind, node in ((ModelConfig, cfg.model), (LossConfig, cfg.loss), (OptimConfig, cfg.optim)):
         assert vars(typed(kind, node)).keys() == node.keys() - {"_target_"}  # no key is unknown, and none is dead

@@ -1,6 +1,7 @@
 from itertools import islice
 
 import numpy as np
+import pytest
 
 from detector.data.sampler import PlanSampler, SizeSchedule
 
@@ -45,3 +46,26 @@ def test_a_gpu_gets_few_sizes():
     assert {plan.height for plan in plans(100, sizes=few)} == {320, 416, 512, 608}
     growing = SizeSchedule(640, 640, grow_from=0.6, final_fraction=0.2, most_sizes=4)
     assert {growing.at(progress / 50, 0.5)[0] for progress in range(50)} == {384, 480, 544, 640}
+
+
+def repeating(first_batch=0, **options):
+    sizes = SizeSchedule(128, 128, grow_from=0.5, final_fraction=0.2)
+    sampler = PlanSampler(50, 4, sizes, 0, lambda batch: batch / 120, first_batch=first_batch, **options)
+    plans = islice(sampler, 120 - first_batch)
+    return [(plan.positions.tolist(), plan.indices.tolist(), *plan[2:]) for plan in plans]
+
+
+def test_repeats_are_recent_batches_of_the_same_phase():
+    plans = repeating(repeats=3, window=5)
+    new = [plan[:-1] for plan in plans[::3]]
+    assert [plan[:2] for plan in new] == [plan[:2] for plan in repeating()[:40]]
+    for number, (*plan, repeat) in enumerate(plans):
+        assert repeat == (number if number % 3 else None)
+        assert tuple(plan) in new[max(number // 3 - 4, 0) : number // 3 + 1]
+        assert plan[-1] == (number >= 96)
+    assert sum(plan[:-1] != new[number // 3] for number, plan in enumerate(plans)) > 30
+
+
+@pytest.mark.parametrize("first_batch", [1, 3, 50, 98])
+def test_repeats_carry_on_exactly_from_any_batch(first_batch):
+    assert repeating(first_batch, repeats=3, window=5) == repeating(repeats=3, window=5)[first_batch:]

@@ -18,6 +18,7 @@ from detector.commands.config.building import target_of
 from detector.data.loader import LoaderConfig
 from detector.datasets.records import Dataset
 from detector.errors import UserError
+from detector.loss import YoloLoss, with_defaults
 from detector.model.architectures import ModelConfig
 from detector.model.checkpoint import read_checkpoint
 from detector.settings import field_names, preset
@@ -106,10 +107,16 @@ def _given(node: DictConfig, kind: type) -> dict[str, Any]:
     return {key: plain(node[key]) for key in field_names(kind) if node.get(key) is not None}
 
 
-def _loss(node: DictConfig) -> nn.Module:
-    """Build `loss._target_`. A user's class need not accept the built-in loss's keys, unless they were changed."""
-    keys, defaults = plain(node), preset("loss")
-    parameters = inspect.signature(target_of(keys, "loss")).parameters
+def _loss(node: DictConfig) -> nn.Module | dict[str, Any]:
+    """Build `loss._target_`. A user's class need not accept the built-in loss's keys, unless they were changed.
+
+    For the built-in loss itself, return its keys, since the module chooses those that depend on the network.
+    """
+    target = target_of(keys := plain(node), "loss")
+    if target is YoloLoss:
+        return {key: value for key, value in keys.items() if key != "_target_"}
+    keys, defaults = with_defaults(keys), with_defaults(preset("loss"))
+    parameters = inspect.signature(target).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         unwanted = {key for key, value in defaults.items() if key not in parameters and keys.get(key) == value}
         keys = {key: value for key, value in keys.items() if key not in unwanted - {"_target_"}}

@@ -10,6 +10,7 @@ from torch import nn
 
 from detector.commands.assembly.length import Length
 from detector.commands.saved_config import MODEL_KEYS, write_config
+from detector.loss import with_defaults
 from detector.model.spec import height_and_width
 
 
@@ -42,6 +43,7 @@ def _values_in_use(trainer: Trainer, module: Any) -> dict[str, Any]:
     spec, data = module.ema.spec, module.data
     long_side = max(height_and_width(spec.size))
     anchors = sorted((anchor for scale in spec.scales for anchor in scale.anchors), key=math.prod)
+    loss = {key: value for key, value in (module.hparams["loss"] or {}).items() if key in with_defaults({})}
     return {
         "size": spec.size if isinstance(spec.size, int) else list(spec.size),
         "letterbox": spec.letterbox,
@@ -57,4 +59,5 @@ def _values_in_use(trainer: Trainer, module: Any) -> dict[str, Any]:
         "trainer.precision": trainer.precision,
         "trainer.sync_batchnorm": any(isinstance(layer, nn.SyncBatchNorm) for layer in module.network.modules()),
         **{f"optim.{key}": value for key, value in module.hparams["optim"].items()},
+        **{f"loss.{key}": value for key, value in loss.items()},
     }
