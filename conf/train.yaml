@@ -16,7 +16,7 @@ out: null # default: a new folder under runs/
 resume: null # a run's folder: continue from its last.ckpt, with its own config
 epochs: null # with neither this nor minutes, the length suits the size of the data
 minutes: null # the time for training, including validation
-batch_size: null # the total over all devices. null: 8, or 32 for a large set unless minutes is set; more on several GPUs
+batch_size: null # the total over all devices. null: from 4 to 32 by the data and the time, and more on several GPUs
 size: null # the long side (416) or [height,width]. null: the model's own, or with model=auto what suits the boxes
 letterbox: null # true keeps the aspect ratio, false stretches. null: the model's own
 tile: null # cut pictures into squares of this many pixels before any resizing. null: model=auto may choose; 0: never

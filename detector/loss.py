@@ -65,10 +65,10 @@ def named_terms(result: LossTerms | Mapping[str, Tensor] | Tensor) -> Mapping[st
 def with_defaults(settings: Mapping[str, Any], layers: Sequence[Layer] = ()) -> dict[str, Any]:
     """Return `loss.*` keys, in which those that are left to a rule suit a network of these layers."""
     outputs = output_convolutions(layers).values()
-    is_branched = "boxes" in outputs
-    # Where a probe learns the classes, the neck is best spent on boxes.
-    defaults = {"box_weight": 10.0 if is_branched else 5.0, "class_weight": 0.25 if "probe" in outputs else 1.0}
-    defaults["aligned"] = is_branched
+    defaults: dict[str, Any] = {"box_weight": 5.0, "class_weight": 1.0, "aligned": False}
+    if "boxes" in outputs:
+        # Where a probe learns the classes, the neck is best spent on boxes.
+        defaults = {"box_weight": 10.0, "class_weight": 0.25 if "probe" in outputs else 2.0, "aligned": True}
     return dict(settings) | {key: value for key, value in defaults.items() if settings.get(key) is None}
 
 

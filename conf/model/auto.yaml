@@ -6,3 +6,4 @@ backbone: auto
 size: null
 width: null
 scale_x_y: null
+shared_classes: null

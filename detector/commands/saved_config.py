@@ -22,7 +22,7 @@ from detector.settings import preset
 CHOSEN = "chosen.json"
 ORIGINAL = "config.v1.yaml"  # a migrated run keeps its config as it was
 LEFT_TO_A_RULE = (None, "auto")
-MODEL_KEYS = ("model.backbone", "model.size", "model.width", "model.scale_x_y")  # those that model=auto leaves open
+MODEL_KEYS = ("model.backbone", "model.size", "model.width", "model.scale_x_y", "model.shared_classes")  # see auto.yaml
 OPTIM_KEYS = ("optim.lr", "optim.backbone_share", "optim.thaw_steps")
 RECIPE_KEYS = ("batch_size", "freeze", "data.repeats", *MODEL_KEYS, *OPTIM_KEYS)  # kept on resuming
 UNRESOLVED_GROUPS = ("logger", "callbacks")  # they follow `${out}` when the folder moves, and may read secrets

@@ -11,8 +11,8 @@ data.root        a labelled data set as it lies on disk, or several as [a,b]
 minutes, epochs  how long to train; by default, what suits the size of the data
 out              the run's folder; by default a new one under runs/
 size             the long side of the input (416), or [height,width]; by default, what suits the boxes
-model            auto (the default), dinov2_small, dinov2_base, resnet18, resnet34, resnet50, convnext_tiny,
-                 mobilenetv2, mobilenetv3, yolov3, yolov3_spp, yolov3_tiny
+model            auto (the default), dinov2_small, dinov2_base, resnet18_aligned, resnet18, resnet34, resnet50,
+                 convnext_tiny, mobilenetv2, mobilenetv3, yolov3, yolov3_spp, yolov3_tiny
 weights          a checkpoint or Darknet .weights to fine-tune
 teacher          a larger model's run, which labels photos for this one to learn from
 unlabelled       those photos: a folder, a list of them, or several as [a,b]

@@ -18,7 +18,7 @@ from detector.model.transformers import is_transformer
 from detector.settings import preset
 
 AUTO = "auto"
-CONVOLUTIONAL, VIT = "resnet18", "dinov2_small"
+PLAIN, CONVOLUTIONAL, VIT = "resnet18", "resnet18_aligned", "dinov2_small"
 VIT_OBJECT = 32  # pixels: the side of a typical object that a ViT needs, which is two of its patches
 WANTED_OBJECT = {CONVOLUTIONAL: 32, VIT: 48}  # the input grows until a typical object has this side
 LARGEST_SIZE = {CONVOLUTIONAL: 448, VIT: 384}  # on a CPU, where larger inputs leave too few steps
@@ -48,7 +48,7 @@ class Choice:
 def completed(model: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `model.*` keys, with those that are open taken from the built-in model of the backbone's kind."""
     is_vit = isinstance(model["backbone"], str) and is_transformer(model["backbone"])
-    return _filled(model, VIT if is_vit else CONVOLUTIONAL)
+    return _filled(model, VIT if is_vit else PLAIN)
 
 
 def choose(
@@ -62,14 +62,14 @@ def choose(
     """Fill in the `model.*` keys that are left open. Values that the user gave stay.
 
     Args:
-        model: The keys. The rules apply only if `backbone` is "auto".
+        model: The keys. The rules apply only if `backbone` is "auto", and is to be pretrained.
         train: The training images.
         framing: The size and the tiles that the user asked for, if any.
         device_type: "cpu", "cuda" or "mps".
         minutes: The time allowed, if it is limited.
         convolutional: Whether other settings rule a ViT out, as for a teacher's student.
     """
-    if model["backbone"] != AUTO or train.ignore.all():
+    if model["backbone"] != AUTO or model["pretrained"] is not True or train.ignore.all():
         return Choice(completed(model))
     on_gpu, asked_size = device_type == "cuda", framing.size or model["size"]
     tile = _tile(train, asked_size or _largest_size(CONVOLUTIONAL, on_gpu)) if framing.tile is None else None
@@ -77,7 +77,7 @@ def choose(
     typical_object = float(np.median(np.sqrt(input_shapes(train, (1, 1), seen_tile).prod(axis=1))))  # of the long side
 
     vit_size = max(height_and_width(asked_size or preset("model", VIT)["size"]))
-    if convolutional or model["pretrained"] is not True:
+    if convolutional:
         name, reason = CONVOLUTIONAL, "to suit the other settings"
     elif on_gpu:
         name, reason = VIT, "for a GPU"

@@ -46,7 +46,7 @@ def chosen(records, device="cpu", model=(), framing=(), **options):
         ({"object_side": 20, "long_side": 4000}, {"framing": {"tile": 0}}, ("resnet18", 448, None)),
         ({"object_side": 200, "varied": False}, {"device": "cuda"}, ("vit", 448, None)),
         ({"object_side": 200}, {"convolutional": True}, ("resnet18", 320, None)),
-        ({"object_side": 200}, {"model": {"pretrained": False}}, ("resnet18", 320, None)),
+        ({"object_side": 40}, {"model": {"pretrained": False}}, ("resnet18", 320, None)),
         ({"object_side": 200}, {"model": {"size": 96}}, ("resnet18", 96, None)),
         ({"object_side": 40}, {"model": {"backbone": "resnet34"}}, ("resnet34", 320, None)),
     ],
@@ -68,7 +68,7 @@ def test_a_run_announces_and_records_its_choice_and_keeps_it_on_resuming(shapes,
     arguments = f"data.root={shapes}", "size=64", "trainer.max_steps=3", "trainer.accelerator=cpu", f"out={tmp_path}"
     with at_step(1, interrupt), pytest.raises(SystemExit):
         run(*arguments)
-    assert "Chose model=resnet18 for small objects." in capsys.readouterr().out
+    assert "Chose model=resnet18_aligned for small objects." in capsys.readouterr().out
     monkeypatch.setattr(choosing, "CONVOLUTIONAL", "dinov2_base")
     run(*arguments)
     output, model = capsys.readouterr().out, OmegaConf.load(tmp_path / "config.yaml").model

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from detector import Detector
 from detector.commands.config import compose
-from detector.commands.saved_config import saved_config
+from detector.commands.saved_config import saved_config, with_version_1_defaults
 from detector.model.checkpoint import read_checkpoint, training_history
 from tests.training.helpers import assert_identical, at_step, interrupt, run, weights
 
@@ -23,8 +23,8 @@ VERSION_1_KEYS = {
 
 
 def write_version_1_config(folder, arguments, **more):
-    cfg = yaml.safe_load(OmegaConf.to_yaml(compose("train", arguments)))
-    del cfg["callbacks"]
+    cfg = yaml.safe_load(OmegaConf.to_yaml(with_version_1_defaults(compose("train", arguments))))
+    del cfg["callbacks"], cfg["int8_vit"], cfg["model"]["shared_classes"]
     for group, keys in VERSION_1_KEYS.items():
         cfg[group] = {key: cfg[group][key] for key in keys.split()} | more.get(group, {})
     folder.mkdir(exist_ok=True)

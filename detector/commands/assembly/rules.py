@@ -13,6 +13,7 @@ LARGE_SET = 10_000  # samples
 COMPILE_FROM_IMAGES, COMPILE_FROM_MINUTES = 500_000, 20  # compiling takes minutes, which a shorter run never wins back
 FEWEST_VALIDATIONS, MOST_VALIDATIONS = 4, 50
 SMALL_BATCH, LARGE_BATCH = 8, 32  # the default learning rate serves both
+SHORT_RUN_BATCH, SHORT_RUN_MINUTES = 4, 3  # a slow CPU would otherwise take too few steps in such a run
 SMALLEST_SHARD = 16  # images on each of several GPUs; with fewer, BatchNorm would have to be synchronised
 IMAGES_PER_GPU = 120_000  # over the whole run: a minute of a fast GPU's work, which wins back the start of its rank
 SEVERAL_GPUS_FROM_MINUTES = 5
