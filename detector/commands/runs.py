@@ -89,6 +89,12 @@ def identity(cfg: DictConfig) -> dict[Any, Any]:
     return {key: value for key, value in values.items() if key not in {*PLACE_KEYS, *unset}} | {"trainer": trainer}
 
 
+def is_same_run(folder: Path, cfg: DictConfig) -> bool:
+    """Return whether the command that composed `cfg` began the run in `folder`, under this release or an earlier."""
+    readings = [cfg, with_version_1_defaults(cfg)] if began_in_version_1(folder) else [cfg]
+    return identity(saved_config(folder)) in map(identity, readings)
+
+
 def folder_to_resume(cfg: DictConfig) -> Path:
     """Return the folder that `cfg.resume` names, or that holds the file which it names."""
     path = Path(cfg.resume).expanduser()
@@ -120,8 +126,7 @@ def unfinished_run(cfg: DictConfig) -> Path | None:
             f"{folder} holds a finished run, which is never overwritten. "
             f"Choose another out=, and to train its model further add weights={folder / BEST}."
         )
-    same_commands = [cfg, with_version_1_defaults(cfg)] if began_in_version_1(folder) else [cfg]
-    if cfg.resume or identity(saved_config(folder)) in map(identity, same_commands):
+    if cfg.resume or is_same_run(folder, cfg):
         return folder
     if not any(folder.glob("*.ckpt")):  # a run that failed before it had learnt anything
         return folder
@@ -138,7 +143,7 @@ def wanted_folder(cfg: DictConfig) -> Path | None:
 def older_folder(cfg: DictConfig, folders: Iterable[Path]) -> Path | None:
     """Find this same run among folders that an earlier release named, by a fingerprint of other keys than today's."""
     older = (folder for folder in folders if began_in_version_1(folder))
-    return next((folder for folder in older if identity(saved_config(folder)) == identity(cfg)), None)
+    return next((folder for folder in older if is_same_run(folder, cfg)), None)
 
 
 def fingerprint(cfg: DictConfig) -> str:

@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from detector.data.framing import input_shapes, seen_sizes, too_small
-from detector.datasets.records import Records
+from detector.datasets.records import Dataset, Records
 from detector.errors import UserError
+from detector.hardware import cores, cpu_has_bf16
 from detector.inference.loading import Loading
 from detector.media.images import read_image
 from detector.model.finetune import ALL_STAGES
@@ -24,7 +25,8 @@ WANTED_OBJECT = {CONVOLUTIONAL: 32, VIT: 48}  # the input grows until a typical 
 LARGEST_SIZE = {CONVOLUTIONAL: 448, VIT: 384}  # on a CPU, where larger inputs leave too few steps
 GPU_SIZE, LARGEST_GPU_SIZE = 448, 640
 GPU_WIDTH = 128  # of the neck behind a ViT
-LONG_RUN_MINUTES = 8
+LONG_RUN_MINUTES, LONG_RUN_SECONDS_AN_IMAGE = 5, 1  # a run with both has steps to spare for a larger input
+VIT_CORE_SECONDS = 0.16  # for a picture at its own size, in fp32
 VARIED_SCENES = 0.06  # see `scene_variety`. Photos from one microscope have 0.02, and everyday photos over 0.1
 SCENES_SAMPLED = 32
 TILED_FROM = 0.25  # of the boxes being too small to find without tiles
@@ -53,7 +55,7 @@ def completed(model: Mapping[str, Any]) -> dict[str, Any]:
 
 def choose(
     model: Mapping[str, Any],
-    train: Records,
+    dataset: Dataset,
     framing: Loading,
     device_type: str,
     minutes: float | None = None,
@@ -63,12 +65,13 @@ def choose(
 
     Args:
         model: The keys. The rules apply only if `backbone` is "auto", and is to be pretrained.
-        train: The training images.
+        dataset: It has "train" and "val" splits.
         framing: The size and the tiles that the user asked for, if any.
         device_type: "cpu", "cuda" or "mps".
         minutes: The time allowed, if it is limited.
         convolutional: Whether other settings rule a ViT out, as for a teacher's student.
     """
+    train = dataset.splits["train"]
     if model["backbone"] != AUTO or model["pretrained"] is not True or train.ignore.all():
         return Choice(completed(model))
     on_gpu, asked_size = device_type == "cuda", framing.size or model["size"]
@@ -83,13 +86,16 @@ def choose(
         name, reason = VIT, "for a GPU"
     elif typical_object * vit_size < VIT_OBJECT:
         name, reason = CONVOLUTIONAL, "for small objects"
+    elif minutes and _vit_seconds(len(dataset.splits["val"])) > 60 * minutes / 2:
+        name, reason = CONVOLUTIONAL, "as a ViT would spend most of the time validating"
     elif scene_variety(train) < VARIED_SCENES:
         name, reason = CONVOLUTIONAL, "for scenes that look alike"
     else:
         name, reason = VIT, "for large objects in varied scenes"
 
     native = float(np.median(seen_sizes(train, seen_tile).max(axis=1)))
-    size = _size(name, typical_object, native, on_gpu, minutes)
+    is_long = (minutes or 0) >= max(LONG_RUN_MINUTES, LONG_RUN_SECONDS_AN_IMAGE * len(train) / 60)
+    size = _size(name, typical_object, native, on_gpu, is_long)
     choices = [f"model={name}", *([] if asked_size else [f"size={size}"]), *([f"tile={tile}"] if tile else [])]
     sentence = f"Chose {' '.join(choices)} {reason}. Give any of these keys to choose otherwise."
     chosen = {"size": size} | ({"width": GPU_WIDTH} if on_gpu and name == VIT else {})
@@ -114,6 +120,11 @@ def scene_variety(records: Records) -> float:
     return float(np.median(np.abs(thumbnails - np.median(thumbnails, axis=0)))) if thumbnails else 0.0
 
 
+def _vit_seconds(images: int) -> float:
+    """Return roughly how long this machine's CPU takes to run the ViT on so many images."""
+    return images * VIT_CORE_SECONDS / cores() / (2 if cpu_has_bf16() else 1)
+
+
 def _filled(model: Mapping[str, Any], name: str) -> dict[str, Any]:
     values = preset("model", name)
     return {key: values.get(key) if value in (None, AUTO) else value for key, value in model.items()}
@@ -123,10 +134,10 @@ def _largest_size(name: str, on_gpu: bool) -> int:
     return LARGEST_GPU_SIZE if on_gpu else LARGEST_SIZE[name]
 
 
-def _size(name: str, typical_object: float, native: float, on_gpu: bool, minutes: float | None) -> int:
+def _size(name: str, typical_object: float, native: float, on_gpu: bool, is_long: bool) -> int:
     """Return the model's own size, raised for a GPU, a long run or small objects, but not past the pictures' own."""
     own = preset("model", name)["size"]
-    usual = GPU_SIZE if on_gpu else own + 2 * GRID if (minutes or 0) >= LONG_RUN_MINUTES else own
+    usual = GPU_SIZE if on_gpu else own + 2 * GRID if is_long else own
     wanted = min(max(usual, WANTED_OBJECT[name] / typical_object), _largest_size(name, on_gpu), native)
     return max(GRID * round(wanted / GRID), own)
 

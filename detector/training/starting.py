@@ -71,7 +71,7 @@ def model_config(
     keys = preset("model", model) if isinstance(model, str) else preset("model", AUTO) | dict(model)
     if not is_new:
         return checked(ModelConfig, completed(keys), "model"), framing
-    choice = choose(keys, dataset.splits["train"], framing, device_type, convolutional=convolutional)
+    choice = choose(keys, dataset, framing, device_type, convolutional=convolutional)
     if choice.sentence:
         say(choice.sentence)
     return checked(ModelConfig, choice.model, "model"), replace(framing, tile=choice.tile or framing.tile)

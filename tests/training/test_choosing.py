@@ -6,7 +6,7 @@ import pytest
 import timm
 from omegaconf import OmegaConf
 
-from detector.datasets.records import Record, Records
+from detector.datasets.records import Dataset, Record, Records
 from detector.inference.loading import Loading
 from detector.settings import preset
 from detector.training import choosing
@@ -29,7 +29,8 @@ def photos(tmp_path):
 
 
 def chosen(records, device="cpu", model=(), framing=(), **options):
-    choice = choose(preset("model", "auto") | dict(model), records, Loading("", **dict(framing)), device, **options)
+    dataset = Dataset(("thing",), {"train": records, "val": records})
+    choice = choose(preset("model", "auto") | dict(model), dataset, Loading("", **dict(framing)), device, **options)
     return choice.model["backbone"].split("_")[0].split(".")[0], choice.model["size"], choice.tile
 
 
@@ -39,6 +40,7 @@ def chosen(records, device="cpu", model=(), framing=(), **options):
         ({"object_side": 200}, {}, ("vit", 288, None)),
         ({"object_side": 80}, {}, ("vit", 384, None)),
         ({"object_side": 200}, {"minutes": 20}, ("vit", 352, None)),
+        ({"object_side": 200}, {"minutes": 1e-5}, ("resnet18", 320, None)),
         ({"object_side": 200, "varied": False}, {}, ("resnet18", 320, None)),
         ({"object_side": 40}, {}, ("resnet18", 448, None)),
         ({"object_side": 20, "long_side": 320}, {}, ("resnet18", 320, None)),

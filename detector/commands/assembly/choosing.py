@@ -19,7 +19,7 @@ from detector.training.choosing import choose, completed, trains_backbone
 
 
 def model_choices(cfg: DictConfig, dataset: Dataset, is_resumed: bool) -> dict[str, Any]:
-    """Return values for the `model.*` keys, `tile` and `batch_size`, by dotted key, and announce what the rules chose."""
+    """Return values for `model.*`, `tile` and `batch_size`, by dotted key, and announce what the rules chose."""
     model = plain(cfg.model)
     others: dict[str, Any] = {}
     if is_resumed or cfg.weights:  # the network exists already
@@ -28,7 +28,7 @@ def model_choices(cfg: DictConfig, dataset: Dataset, is_resumed: bool) -> dict[s
         run, device_type = typed(RunConfig, cfg), typed(Devices, cfg.trainer, "trainer").device_type
         framing = checked(Loading, {"weights": "", "size": plain(cfg.size), "tile": cfg.tile})
         convolutional = bool(cfg.get("teacher")) or trains_backbone(run.freeze, plain(cfg.optim))
-        choice = choose(model, dataset.splits["train"], framing, device_type, run.minutes, convolutional)
+        choice = choose(model, dataset, framing, device_type, run.minutes, convolutional)
         model, others["tile"] = choice.model, choice.tile
         if choice.sentence:
             say(choice.sentence)
