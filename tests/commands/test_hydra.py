@@ -193,7 +193,7 @@ def test_a_target_may_lie_in_the_working_folder(tmp_path, monkeypatch):
     [
         ("detector ex", ["export"]),
         ("detector train opt", ["optim.", "optim="]),
-        ("detector train -m seed=1,2 optim.l", ["optim.lr="]),
+        ("detector train -m seed=1,2 optim.l", ["optim.layer_decay=", "optim.lr="]),
         ("python scripts/train.py model=resnet5", ["model=resnet50"]),
         ("detector train +exp", ["+experiment="]),
         ("detector evaluate +experiment=voc_q", ["+experiment=voc_quick"]),

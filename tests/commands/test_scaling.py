@@ -29,7 +29,9 @@ def choose(shapes):
             patch("detector.commands.processes.devices.best_device", return_value=torch.device("cuda")),
             patch("detector.commands.processes.devices.gpu_count", return_value=gpus),
         ):
-            cfg = scaled_to_devices(compose("train", keys.split()), dataset, resumed, Processes(layout))
+            cfg = scaled_to_devices(
+                compose("train", ["model=resnet18", *keys.split()]), dataset, resumed, Processes(layout)
+            )
         return cfg.trainer.devices, cfg.batch_size, cfg.optim.lr, cfg.optim.thaw_steps, cfg.epochs
 
     return choose
