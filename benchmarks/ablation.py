@@ -65,7 +65,8 @@ def validation_ap(name: str, arguments: list[str]) -> float:
     console.quiet = True
     with TemporaryDirectory() as out:
         only_at_the_end = "trainer.check_val_every_n_epoch=1000000"
-        return 100 * train(*arguments, *VARIANTS[name], only_at_the_end, "logger=[]", f"out={out}").scores["map"]
+        settings = "model=resnet18", *arguments, *VARIANTS[name]
+        return 100 * train(*settings, only_at_the_end, "logger=[]", f"out={out}").scores["map"]
 
 
 def main() -> None:

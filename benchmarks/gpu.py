@@ -49,10 +49,10 @@ def stalls(rows: list) -> float:
     return sum(took - median(own) for own in by_kind.values() for took in own if took > 3 * median(own))
 
 
-def default_run(folder: Path, small: Path, smoke: bool) -> Rows:
+def resnet18(folder: Path, small: Path, smoke: bool) -> Rows:
     for graphs in ("true", "false"):
-        out, name = folder / f"default-{graphs}", f"Default model, cuda_graphs={graphs}"
-        keys = f"data.root={small}", f"cuda_graphs={graphs}"
+        out, name = folder / f"default-{graphs}", f"ResNet-18, cuda_graphs={graphs}"
+        keys = "model=resnet18", f"data.root={small}", f"cuda_graphs={graphs}"
         rows = train(out, *keys, *(["trainer.max_steps=4"] if smoke else []))
         yield f"{name}: a whole run, seconds", f"{rows[-1][0]:.1f}"
         yield f"{name}: stalls in it, seconds", f"{stalls(rows):.1f}"
@@ -86,7 +86,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])])
     with scratch() as folder:
-        rows = [*default_run(folder, options.small, options.smoke), *darknet53(folder, options.voc, options.smoke)]
+        rows = [*resnet18(folder, options.small, options.smoke), *darknet53(folder, options.voc, options.smoke)]
     if not options.smoke:
         rows += ultralytics(options.peers or peers_python())
     print_table(("", "Figure"), rows)

@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--photos", type=int, default=80)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--train", nargs="+", default=["size=192", "epochs=12"], help="overrides for training")
+    parser.add_argument(
+        "--train", nargs="+", default=["model=resnet18", "size=192", "epochs=12"], help="overrides for training"
+    )
     arguments = parser.parse_args()
     dataset = read_dataset(DataSource(arguments.root))
 

@@ -68,7 +68,7 @@ def trained(root: Path, photos: Sequence[Path], val: Sequence[Path], out: Path, 
         for file, paths in zip(lists.values(), (photos, val), strict=True):
             file.write_text("".join(f"{path}\n" for path in paths), encoding="utf-8")
         data = [f"data.root={root}", *(f"data.{split}={file}" for split, file in lists.items()), "data.workers=0"]
-        train(*data, *arguments, "trainer.check_val_every_n_epoch=1000000", "logger=[]", f"out={out}")
+        train("model=resnet18", *data, *arguments, "trainer.check_val_every_n_epoch=1000000", "logger=[]", f"out={out}")
     return 100 * json.loads((out / "metrics.json").read_bytes())["map"]
 
 

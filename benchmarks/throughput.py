@@ -73,12 +73,12 @@ def darknet53(folder: Path, data: str, peers: Path) -> Rows:
         yield "Ultralytics' YOLOv3", contender(peers, "ultralytics", job)
 
 
-def default_model(folder: Path, data: str) -> Rows:
+def resnet18(folder: Path, data: str) -> Rows:
     job = {"size": 320, "batch": 8, "freeze": 2, "weights": str(folder / "light/best.ckpt")}
     job |= {"warm_up": 300, "steps": 600} if GPU else {"warm_up": 10, "steps": 60}
-    yield "Default model: detector train", trained(job, data)
-    yield "Default model: the bare network", contender(sys.executable, "bare", job)
-    yield "Default model: the loss alone, 300 boxes an image", contender(sys.executable, "loss_alone", job)
+    yield "ResNet-18: detector train", trained(job, data, "model=resnet18")
+    yield "ResNet-18: the bare network", contender(sys.executable, "bare", job)
+    yield "ResNet-18: the loss alone, 300 boxes an image", contender(sys.executable, "loss_alone", job)
 
 
 def loaders(folder: Path, small: Path, peers: Path) -> Rows:
@@ -97,7 +97,7 @@ def main() -> None:
     options = parser.parse_args()
     peers, data, cells = options.peers or peers_python(), f"data.root={options.voc}", []
     with scratch() as folder:
-        parts = darknet53(folder, data, peers), default_model(folder, data), loaders(folder, options.small, peers)
+        parts = darknet53(folder, data, peers), resnet18(folder, data), loaders(folder, options.small, peers)
         for part in options.parts:
             for name, (rate, memory) in parts[PARTS.index(part)]:
                 cells.append((name, f"{rate:.2f}", f"{memory:.0f}"))

@@ -58,7 +58,9 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--fraction", type=float, default=0.05)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--train", nargs="+", default=["size=256", "epochs=8"], help="overrides for training")
+    parser.add_argument(
+        "--train", nargs="+", default=["model=resnet18", "size=256", "epochs=8"], help="overrides for training"
+    )
     arguments = parser.parse_args()
 
     rows = []
