@@ -11,7 +11,7 @@ from detector.model.network import Network
 from detector.model.spec import ModelSpec
 from detector.model.transformers import PATCH, TransformerBackbone
 
-CACHE_BYTES = 2**30
+CACHE_BYTES = 2**29
 STORED_TYPE = torch.float16  # the features are normalised, so they are far from its limits
 
 Backbone = Callable[[Tensor], list[Tensor]]

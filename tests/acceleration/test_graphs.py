@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins import MixedPrecision
 
-from detector import DetectorModule
+from detector import DetectionDataModule, DetectorModule
 from detector.acceleration.callback import why_not_recorded
 from detector.acceleration.graphs import Graphs
 from detector.acceleration.padding import Padder
@@ -80,6 +80,17 @@ def test_a_run_through_graphs_ends_with_the_weights_of_an_eager_one(shapes, caps
     torch.testing.assert_close(fit(recorder := CpuRecorder()), fit(None), atol=2e-4, rtol=1e-3)
     assert recorder.recordings <= 6  # two input sizes and the optimiser, each before and after the thaw
     assert recorder.replays >= 18
+    assert "without CUDA graphs" not in capsys.readouterr().out
+
+
+def test_the_fine_tuning_of_a_vit_can_be_recorded(shapes, capsys):
+    data = DetectionDataModule(shapes, size=64, batch_size=4, multi_scale=False)
+    module = DetectorModule.for_data(data, {"backbone": "test_vit", "pretrained": False, "width": 16})
+    recorder = CpuRecorder()
+    with patch("detector.acceleration.callback.recorder_for", lambda _: recorder):
+        plain_trainer(max_steps=5, limit_val_batches=0).fit(module, datamodule=data)
+    assert module.loss.config.aligned
+    assert recorder.replays >= 6
     assert "without CUDA graphs" not in capsys.readouterr().out
 
 
