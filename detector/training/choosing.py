@@ -28,6 +28,7 @@ GPU_WIDTH = 128  # of the neck behind a ViT
 LONG_RUN_MINUTES, LONG_RUN_SECONDS_AN_IMAGE = 5, 1  # a run with both has steps to spare for a larger input
 VIT_CORE_SECONDS = 0.16  # for a picture at its own size, in fp32
 VARIED_SCENES = 0.06  # see `scene_variety`. Photos from one microscope have 0.02, and everyday photos over 0.1
+MANY_BOXES = 1000  # of a typical class; a ResNet that trains on so many overtakes a frozen ViT
 SCENES_SAMPLED = 32
 TILED_FROM = 0.25  # of the boxes being too small to find without tiles
 
@@ -88,6 +89,8 @@ def choose(
         name, reason = CONVOLUTIONAL, "for small objects"
     elif minutes and _vit_seconds(len(dataset.splits["val"])) > 60 * minutes / 2:
         name, reason = CONVOLUTIONAL, "as a ViT would spend most of the time validating"
+    elif _boxes_per_class(train) >= MANY_BOXES:
+        name, reason = CONVOLUTIONAL, "for classes with many boxes"
     elif scene_variety(train) < VARIED_SCENES:
         name, reason = CONVOLUTIONAL, "for scenes that look alike"
     else:
@@ -118,6 +121,11 @@ def scene_variety(records: Records) -> float:
             continue  # training reports it
         thumbnails.append(cv2.resize(image, (4, 4), interpolation=cv2.INTER_AREA) / 255)
     return float(np.median(np.abs(thumbnails - np.median(thumbnails, axis=0)))) if thumbnails else 0.0
+
+
+def _boxes_per_class(records: Records) -> float:
+    _, counts = np.unique(records.labels[~records.ignore], return_counts=True)
+    return float(np.median(counts))
 
 
 def _vit_seconds(images: int) -> float:

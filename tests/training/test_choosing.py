@@ -58,6 +58,11 @@ def test_the_choice(photos, pictures, options, wanted):
     assert chosen(photos(**pictures), **options) == wanted
 
 
+def test_a_class_with_many_boxes_gets_the_resnet(photos):
+    records = photos(object_side=200)
+    assert [chosen(records.take(np.arange(count) % 8))[0] for count in (999, 1000)] == ["vit", "resnet18"]
+
+
 def test_settings_for_training_the_backbone_rule_a_vit_out():
     assert [trains_backbone(freeze, {}) for freeze in (None, 5, 3)] == [False, False, True]
     assert trains_backbone(None, {"backbone_share": 0.05})
