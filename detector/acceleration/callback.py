@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import nn
 
 from detector.acceleration.compiling import compiled
-from detector.acceleration.frozen import cheap_frozen_vit, has_frozen_vit
+from detector.acceleration.frozen import cheap_frozen_vit, has_frozen_vit_on_cpu
 from detector.acceleration.graphs import CudaRecorder, Graphs, Recorder
 from detector.acceleration.recorded_loss import RecordedLoss
 from detector.console import say
@@ -24,7 +24,7 @@ class Acceleration(Callback):
         self._undo = ExitStack()
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if module.device.type == "cpu" and has_frozen_vit(module.network):
+        if has_frozen_vit_on_cpu(module.network, module.device):
             self._undo.enter_context(cheap_frozen_vit(module.network, module.int8_vit, module.data.repeats > 1))
         if module.compiles:
             self._undo.enter_context(compiled(module.network))

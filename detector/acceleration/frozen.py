@@ -17,10 +17,12 @@ STORED_TYPE = torch.float16  # the features are normalised, so they are far from
 Backbone = Callable[[Tensor], list[Tensor]]
 
 
-def has_frozen_vit(network: Network) -> bool:
-    """Return whether the backbone is a ViT of which nothing is trained."""
+def has_frozen_vit_on_cpu(network: Network, device: torch.device) -> bool:
+    """Return whether the shortcuts apply: `device` is a CPU, and the backbone is a ViT of which nothing is trained."""
     backbone = network.backbone
-    return isinstance(backbone, TransformerBackbone) and not any(p.requires_grad for p in backbone.parameters())
+    if device.type != "cpu" or not isinstance(backbone, TransformerBackbone):
+        return False
+    return not any(parameter.requires_grad for parameter in backbone.parameters())
 
 
 def images_cached(spec: ModelSpec, pixels: int) -> int:

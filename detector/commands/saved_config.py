@@ -21,6 +21,7 @@ from detector.settings import preset
 
 CHOSEN = "chosen.json"
 ORIGINAL = "config.v1.yaml"  # a migrated run keeps its config as it was
+VERSION_1_LOSS = {"box_weight": 5.0, "class_weight": 1.0}  # its defaults for the keys that a rule now chooses
 LEFT_TO_A_RULE = (None, "auto")
 MODEL_KEYS = ("model.backbone", "model.size", "model.width", "model.scale_x_y", "model.shared_classes")  # see auto.yaml
 OPTIM_KEYS = ("optim.lr", "optim.backbone_share", "optim.thaw_steps")
@@ -91,15 +92,13 @@ def began_in_version_1(folder: Path) -> bool:
 
 def with_version_1_defaults(cfg: DictConfig) -> DictConfig:
     """Return `cfg` as version 1 read the same command, when the default model was ResNet-18."""
-    from detector.loss import with_defaults  # it imports PyTorch
-
     cfg = cfg.copy()
     for key, value in preset("model", "resnet18").items():
         if cfg.model.get(key) in LEFT_TO_A_RULE:
             cfg.model[key] = value
-    for key in ("box_weight", "class_weight"):
+    for key, value in VERSION_1_LOSS.items():
         if cfg.loss.get(key) is None:
-            cfg.loss[key] = with_defaults({})[key]
+            cfg.loss[key] = value
     return cfg
 
 

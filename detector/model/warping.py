@@ -7,7 +7,7 @@ from torch import Tensor
 def warped(maps: Tensor, warps: Tensor) -> Tensor:
     """Move each point of [B, C, rows, columns] maps to `point * scale + offset`, and fill the rest with zeros.
 
-    It interpolates linearly along each axis in turn. On a CPU, that is many times as fast as `grid_sample`.
+    It interpolates linearly along each axis in turn.
 
     Args:
         maps: The features of B images.

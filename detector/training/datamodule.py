@@ -13,7 +13,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
 from detector.acceleration.callback import has_built_in_step
-from detector.acceleration.frozen import has_frozen_vit, images_cached
+from detector.acceleration.frozen import has_frozen_vit_on_cpu, images_cached
 from detector.acceleration.memory import images_that_fit
 from detector.assign.encoder import LabelEncoder
 from detector.assign.positives import Assigner
@@ -109,7 +109,7 @@ class DetectionDataModule(LightningDataModule):
 
     def repeats_for(self, network: Network, device: torch.device) -> int:
         """Return `data.repeats`, or its default for training this network on this device."""
-        return self.config.repeats or (VIT_REPEATS if device.type == "cpu" and has_frozen_vit(network) else 1)
+        return self.config.repeats or (VIT_REPEATS if has_frozen_vit_on_cpu(network, device) else 1)
 
     def setup(self, stage: str) -> None:
         """Take the model's spec, and decide the input sizes, the number of workers and the micro-batches."""
@@ -150,7 +150,7 @@ class DetectionDataModule(LightningDataModule):
         )
         module: Any = self.trainer.lightning_module if self.trainer else None
         # A user's own forward pass would not warp the features, which would then no longer match the boxes.
-        if module and self.device.type == "cpu" and has_frozen_vit(module.network) and has_built_in_step(module):
+        if module and has_frozen_vit_on_cpu(module.network, self.device) and has_built_in_step(module):
             batches.warp = self.config.warp
         progress = module.progress.at_batch if module else lambda batch: None
         sampler = PlanSampler(
