@@ -21,7 +21,8 @@ from detector.settings import preset
 
 CHOSEN = "chosen.json"
 ORIGINAL = "config.v1.yaml"  # a migrated run keeps its config as it was
-VERSION_1_LOSS = {"box_weight": 5.0, "class_weight": 1.0}  # its defaults for the keys that a rule now chooses
+# Its defaults for the keys that a rule now chooses.
+VERSION_1_DEFAULTS = {"loss.box_weight": 5.0, "loss.class_weight": 1.0, "data.cache_gb": 4}
 LEFT_TO_A_RULE = (None, "auto")
 MODEL_KEYS = ("model.backbone", "model.size", "model.width", "model.scale_x_y", "model.shared_classes")  # see auto.yaml
 OPTIM_KEYS = ("optim.lr", "optim.backbone_share", "optim.thaw_steps")
@@ -77,12 +78,17 @@ def with_earlier_choices(asked: DictConfig, folder: Path) -> DictConfig:
     """Return `asked` with the recipe that rules chose when the run in `folder` began, whatever they would say now."""
     lengths = ("epochs", "minutes", "trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
     has_length = any(OmegaConf.select(asked, key) for key in lengths)
+    kept = RECIPE_KEYS if has_length else (*RECIPE_KEYS, "epochs")
     cfg = asked.copy()
-    for key, value in chosen_values(folder).items():
-        is_kept = key in RECIPE_KEYS or (key == "epochs" and not has_length)
-        if is_kept and OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
-            OmegaConf.update(cfg, key, value)
+    fill_open_keys(cfg, {key: value for key, value in chosen_values(folder).items() if key in kept})
     return cfg
+
+
+def fill_open_keys(cfg: DictConfig, values: Mapping[str, Any]) -> None:
+    """Set those of the dotted keys that `cfg` leaves to a rule."""
+    for key, value in values.items():
+        if OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
+            OmegaConf.update(cfg, key, value, force_add=True)
 
 
 def began_in_version_1(folder: Path) -> bool:
@@ -93,12 +99,8 @@ def began_in_version_1(folder: Path) -> bool:
 def with_version_1_defaults(cfg: DictConfig) -> DictConfig:
     """Return `cfg` as version 1 read the same command, when the default model was ResNet-18."""
     cfg = cfg.copy()
-    for key, value in preset("model", "resnet18").items():
-        if cfg.model.get(key) in LEFT_TO_A_RULE:
-            cfg.model[key] = value
-    for key, value in VERSION_1_LOSS.items():
-        if cfg.loss.get(key) is None:
-            cfg.loss[key] = value
+    model = {f"model.{key}": value for key, value in preset("model", "resnet18").items()}
+    fill_open_keys(cfg, model | VERSION_1_DEFAULTS)
     return cfg
 
 

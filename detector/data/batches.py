@@ -1,7 +1,7 @@
 """Turns the plan of a training batch into augmented images and their targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ class TrainBatches:
         seed: Seeds each sample's augmentation, together with its position.
         micro_batches: The number of parts to split a batch into.
         warp: The strength of the warps of a repeated batch; see data/warps.py. The final phase has none.
+        remembered: How many of the latest new batches to keep, so that a repeat need not be augmented again.
     """
 
     samples: Samples
@@ -57,10 +58,12 @@ class TrainBatches:
     seed: int
     micro_batches: int = 1
     warp: float = 0.0
+    remembered: int = 0
+    _recent: dict[tuple[int, ...], list[Sample]] = field(default_factory=dict, init=False)
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch | UserError:
         try:
-            samples = [self._augmented(plan, n) for n in range(len(plan.indices))]
+            samples = self._samples_of(plan)
         except UserError as error:
             return error  # `TrainLoader` raises it; raised in a worker, it would come back wrapped in a traceback
         count = min(self.micro_batches, len(samples))
@@ -69,6 +72,14 @@ class TrainBatches:
         positives = sum(len(part.targets.positives.prior) for part in parts)
         lost = sum(part.targets.positives.lost(part.targets.truth) for part in parts)
         return TrainBatch(parts, torch.tensor([positives, lost], dtype=torch.float32))
+
+    def _samples_of(self, plan: BatchPlan) -> list[Sample]:
+        key = (*plan.positions, plan.height, plan.width, plan.final_phase)
+        samples = self._recent.get(key) or [self._augmented(plan, n) for n in range(len(plan.indices))]
+        self._recent[key] = samples
+        if len(self._recent) > self.remembered:
+            del self._recent[next(iter(self._recent))]
+        return samples
 
     def _augmented(self, plan: BatchPlan, n: int) -> Sample:
         rng = np.random.default_rng((self.seed, AUGMENT, plan.positions[n]))

@@ -39,11 +39,16 @@ def too_small(shapes: np.ndarray) -> np.ndarray:
     return shapes.min(axis=1) < TOO_SMALL
 
 
+def are_worth_tiling(records: Records, tile: int) -> bool:
+    """Return whether a typical image is clearly larger than one tile."""
+    return bool(np.median(records.sizes.max(axis=1)) >= 1.5 * tile)
+
+
 def suggest_tiles(spec: ModelSpec, train: Records) -> None:
     """Warn if shrinking large images to the input size makes many of their objects too small to find."""
     sides = height_and_width(spec.size)
     small = too_small(input_shapes(train, sides, spec.tile, spec.letterbox)).mean()
-    if small > 0.1 and not spec.tile and np.median(train.sizes.max(axis=1)) > 1.5 * max(sides):
+    if small > 0.1 and not spec.tile and are_worth_tiling(train, max(sides)):
         warn(
             f"{small:.0%} of the boxes are under {TOO_SMALL} pixels at size {max(sides)}, too small to find. "
             f"Try tile={max(sides)}, which cuts the pictures up instead of shrinking them, or a larger size."

@@ -18,13 +18,14 @@ from detector.data.packing import Packed
 from detector.data.sampler import PlanSampler, SizeSchedule, batches_per_epoch
 from detector.datasets.records import Records
 from detector.errors import UserError
-from detector.hardware import cores_per_rank, shared_memory
+from detector.hardware import available_memory, cores_per_rank, shared_memory
 from detector.model.spec import GRID, ModelSpec, height_and_width
 
 Scale = Annotated[float, Meta(gt=0, le=4)]
 # sbatch --signal=USR1 and submitit's USR2 announce that a job's time is nearly up.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 MAX_WORKERS = 12
+CPU_CACHE_GB, GPU_CACHE_GB = 1, 4  # beside a CPU's step, decoding an image again costs little
 CORES_PER_CPU_WORKER = 8  # on a CPU, the network needs the cores far more than loading does
 
 
@@ -39,7 +40,7 @@ class LoaderConfig:
     rectangular: bool
     micro_batches: Annotated[int, Meta(ge=1)] | None
     workers: Annotated[int, Meta(ge=0)] | None
-    cache_gb: Annotated[float, Meta(ge=0)]
+    cache_gb: Annotated[float, Meta(ge=0)] | None
     repeats: Annotated[int, Meta(ge=1)] | None = None
     warp: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
@@ -54,6 +55,12 @@ class LoaderConfig:
         if not self.multi_scale:
             return SizeSchedule(height, width, final_fraction=self.calm_share)
         return SizeSchedule(height, width, (min(self.scales), max(self.scales)), self.grow_from, self.calm_share)
+
+    def cache_bytes_for(self, device_type: str, local_ranks: int) -> int:
+        """Return the memory for decoded images, for one of this machine's `local_ranks`."""
+        default = CPU_CACHE_GB if device_type == "cpu" else GPU_CACHE_GB
+        gigabytes = default if self.cache_gb is None else self.cache_gb
+        return int(min(gigabytes * 2**30, available_memory() / 4 / local_ranks))
 
     def workers_for(self, device_type: str, local_ranks: int, batch_bytes: int) -> int:
         """Return the number of workers for one of this machine's `local_ranks`, whose batches have `batch_bytes`."""

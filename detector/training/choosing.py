@@ -7,7 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from detector.data.framing import input_shapes, seen_sizes, too_small
+from detector.console import say
+from detector.data.framing import are_worth_tiling, input_shapes, seen_sizes, too_small
 from detector.datasets.records import Dataset, Records
 from detector.errors import UserError
 from detector.hardware import cores, cpu_has_bf16
@@ -40,12 +41,10 @@ class Choice:
     Attributes:
         model: Every `model.*` key.
         tile: The side of the tiles, if the rules want pictures to be cut up.
-        sentence: Tells the user what the rules chose, if they chose anything.
     """
 
     model: dict[str, Any]
     tile: int | None = None
-    sentence: str | None = None
 
 
 def completed(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +61,7 @@ def choose(
     minutes: float | None = None,
     convolutional: bool = False,
 ) -> Choice:
-    """Fill in the `model.*` keys that are left open. Values that the user gave stay.
+    """Fill in the `model.*` keys that are left open, and announce the choice. Values that the user gave stay.
 
     Args:
         model: The keys. The rules apply only if `backbone` is "auto", and is to be pretrained.
@@ -100,10 +99,10 @@ def choose(
     is_long = (minutes or 0) >= max(LONG_RUN_MINUTES, LONG_RUN_SECONDS_AN_IMAGE * len(train) / 60)
     size = _size(name, typical_object, native, on_gpu, is_long)
     choices = [f"model={name}", *([] if asked_size else [f"size={size}"]), *([f"tile={tile}"] if tile else [])]
-    sentence = f"Chose {' '.join(choices)} {reason}. Give any of these keys to choose otherwise."
+    say(f"Chose {' '.join(choices)} {reason}. Give any of these keys to choose otherwise.")
     chosen = {"size": size} | ({"width": GPU_WIDTH} if on_gpu and name == VIT else {})
     keys = _filled(model, name) | {key: value for key, value in chosen.items() if model[key] is None}
-    return Choice(keys, tile, sentence)
+    return Choice(keys, tile)
 
 
 def trains_backbone(freeze: int | None, optim: Mapping[str, Any]) -> bool:
@@ -153,9 +152,8 @@ def _size(name: str, typical_object: float, native: float, on_gpu: bool, is_long
 def _tile(train: Records, size: int | tuple[int, int]) -> int | None:
     """Return the largest tile at which most objects can be found, or None if whole pictures serve."""
     sides = height_and_width(size)
-    for tile in (None, *(factor * max(sides) for factor in (4, 3, 2, 1))):
-        if tile and np.median(train.sizes.max(axis=1)) < 1.5 * tile:
-            continue
+    tiles = [factor * max(sides) for factor in (4, 3, 2, 1) if are_worth_tiling(train, factor * max(sides))]
+    for tile in (None, *tiles):
         if too_small(input_shapes(train, sides, tile)).mean() < TILED_FROM:
             return tile
-    return max(sides) if np.median(train.sizes.max(axis=1)) >= 1.5 * max(sides) else None
+    return min(tiles, default=None)

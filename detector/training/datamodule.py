@@ -27,7 +27,7 @@ from detector.datasets.records import Dataset, Records
 from detector.datasets.source import DataSource
 from detector.datasets.splits import training_splits, with_classes
 from detector.errors import UserError
-from detector.hardware import autocast_dtype, available_memory
+from detector.hardware import autocast_dtype
 from detector.inference.batches import PictureBatches
 from detector.inference.loading import Loading
 from detector.model.network import Network
@@ -141,7 +141,7 @@ class DetectionDataModule(LightningDataModule):
         self.teardown("fit")
         train = self.split("train")
         assert self.spec is not None
-        cache_bytes = int(min(self.config.cache_gb * 2**30, available_memory() / 4 / self.local_ranks))
+        cache_bytes = self.config.cache_bytes_for(self.device.type, self.local_ranks)
         samples = Samples(
             train, CACHE_DETAIL * max(self.sizes.largest()), self.spec.tile, cache_bytes, self.workers > 0
         )
@@ -159,6 +159,8 @@ class DetectionDataModule(LightningDataModule):
         if self.repeats > 1:  # the window does not depend on the number of ranks, so all draw the same repeats
             window = images_cached(self.spec, math.prod(self.sizes.largest())) // self.batch_size
             sampler = replace(sampler, repeats=self.repeats, window=max(window, 1))
+            if self.workers == 0:  # a worker seldom gets the repeats of its own batches
+                batches.remembered = sampler.window
         batches_done = (lambda: module.batches_done) if module else lambda: 0
         self._loader = TrainLoader(batches, sampler, self.workers, self.device.type == "cuda", batches_done)
         return self._loader

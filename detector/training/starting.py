@@ -72,8 +72,6 @@ def model_config(
     if not is_new:
         return checked(ModelConfig, completed(keys), "model"), framing
     choice = choose(keys, dataset, framing, device_type, convolutional=convolutional)
-    if choice.sentence:
-        say(choice.sentence)
     return checked(ModelConfig, choice.model, "model"), replace(framing, tile=choice.tile or framing.tile)
 
 

@@ -49,6 +49,13 @@ def test_the_vit_runs_once_for_each_new_batch_and_repeats_are_warped_until_the_f
     assert "forward" not in vars(module.network.backbone)
 
 
+def test_a_repeated_batch_is_not_augmented_again(shapes):
+    brighten = Mock(side_effect=lambda image, **_: image)
+    brighten.__name__ = "brighten"
+    fitted(shapes, augment=[A.Lambda(image=brighten)])
+    assert brighten.call_count == 20
+
+
 def test_warps_do_not_mirror_where_the_augmentation_does_not(shapes):
     _, warps = fitted(shapes, augment=[A.HorizontalFlip(p=0)])
     assert (torch.cat([warp for warp in warps if warp is not None])[:, 0] > 0).all()

@@ -59,6 +59,22 @@ def test_devices_batch_and_learning_rate_are_chosen_together(choose, images, gpu
     assert choose(images, gpus, keys) == expected
 
 
+@pytest.mark.parametrize(
+    ("keys", "has_bf16", "expected"),
+    [
+        ("minutes=3", False, 4),
+        ("minutes=3", True, None),
+        ("minutes=4", False, None),
+        ("minutes=3 batch_size=16", False, 16),
+        ("minutes=3 model=dinov2_small", False, None),
+        ("minutes=3 trainer.devices=2", False, None),
+    ],
+)
+def test_a_short_run_on_a_slow_cpu_takes_small_batches(choose, keys, has_bf16, expected):
+    with patch("detector.commands.assembly.scaling.cpu_has_bf16", return_value=has_bf16):
+        assert choose(200, 0, f"trainer.accelerator=cpu {keys}")[1] == expected
+
+
 def test_the_batch_is_for_all_ranks_that_a_launcher_has_started(choose):
     assert choose(200, 8, "epochs=5", Layout("srun", nodes=2, per_node=4))[:2] == (4, 128)
 

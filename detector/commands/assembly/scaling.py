@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from detector.cluster import Layout
 from detector.commands.assembly import rules
@@ -13,10 +13,11 @@ from detector.commands.assembly.length import Length, is_length_left_open
 from detector.commands.assembly.parts import is_pretrained
 from detector.commands.config import typed
 from detector.commands.processes import Devices, Processes
-from detector.commands.saved_config import LEFT_TO_A_RULE, chosen_values, with_earlier_choices
+from detector.commands.saved_config import chosen_values, fill_open_keys, with_earlier_choices
 from detector.console import say
 from detector.data.samples import Samples
 from detector.datasets.records import Dataset
+from detector.hardware import cpu_has_bf16
 from detector.inference.loading import Loading
 from detector.model.architectures import ModelConfig
 from detector.settings import checked
@@ -30,25 +31,35 @@ def scaled_to_devices(asked: DictConfig, dataset: Dataset, resumed: Path | None,
         resumed: The folder of the run that is being resumed, if any. It keeps what was chosen when it began.
     """
     cfg = with_earlier_choices(asked, resumed) if resumed else asked.copy()
-    devices_before = chosen_values(resumed).get("trainer.devices")
-    _fill(cfg, processes.run_on_first(lambda: model_choices(cfg, dataset, is_resumed=resumed is not None)))
-    _fill(cfg, processes.run_on_first(lambda: _choices(cfg, dataset, processes.layout, devices_before)))
+    fill_open_keys(cfg, processes.run_on_first(lambda: model_choices(cfg, dataset, is_resumed=resumed is not None)))
+    fill_open_keys(cfg, processes.run_on_first(lambda: _choices(cfg, dataset, processes.layout, resumed)))
     cfg.trainer.num_nodes = processes.layout.nodes
     return cfg
 
 
-def _fill(cfg: DictConfig, choices: dict[str, Any]) -> None:
-    for key, value in choices.items():
-        if OmegaConf.select(cfg, key) in LEFT_TO_A_RULE:
-            OmegaConf.update(cfg, key, value, force_add=True)
+def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, resumed: Path | None) -> dict[str, Any]:
+    wanted = typed(Devices, cfg.trainer, "trainer")
+    if wanted.device_type == "cuda":
+        return _gpu_choices(cfg, dataset, layout, chosen_values(resumed).get("trainer.devices"))
+    devices = len(wanted.indices(layout) or [0])
+    choices = {"trainer.devices": devices}
+    is_one_slow_cpu = wanted.device_type == "cpu" and devices * layout.nodes == 1 and not cpu_has_bf16()
+    if is_one_slow_cpu and not resumed and _needs_more_steps(cfg):
+        choices["batch_size"] = rules.SHORT_RUN_BATCH
+    return choices
 
 
-def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: int | None) -> dict[str, Any]:
+def _needs_more_steps(cfg: DictConfig) -> bool:
+    """Return whether the run is short, and trains a new neck behind a pretrained convolutional backbone."""
+    minutes, model = typed(rules.RunConfig, cfg).minutes, typed(ModelConfig, cfg.model, "model")
+    start = Start.of(model, model.backbone, fine_tuning=bool(cfg.weights))
+    is_short = minutes is not None and minutes <= rules.SHORT_RUN_MINUTES
+    return is_short and start.pretrained and not (start.fine_tuning or start.is_vit)
+
+
+def _gpu_choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: int | None) -> dict[str, Any]:
     wanted, run = typed(Devices, cfg.trainer, "trainer"), typed(rules.RunConfig, cfg)
     fixed = wanted.indices(layout)
-    if wanted.device_type != "cuda":
-        return {"trainer.devices": len(fixed) if fixed else 1}
-
     tile = checked(Loading, {"weights": "", "tile": cfg.tile}).tile
     samples, pretrained = len(Samples(dataset.splits["train"], long_side=1, tile=tile)), is_pretrained(cfg)
     on_one_gpu = Length.for_samples(cfg, samples, len(dataset.splits["val"]), 1, pretrained)
