@@ -45,6 +45,7 @@ from detector.datasets.source import DataSource
 from detector.datasets.splits import recorded_splits, training_splits
 from detector.errors import UserError
 from detector.files import BEST, LAST, METRICS, write_json
+from detector.hardware import return_freed_memory
 
 if TYPE_CHECKING:
     import torch
@@ -159,6 +160,7 @@ def _fit(
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from)
         if trainer.is_global_zero:
             assert best.validation is not None
+            return_freed_memory()
             _report(out, best.validation, history.rows)
             _say_speed(out, best.validation.records, device)
             _suggest_commands(out, images.dataset)

@@ -88,7 +88,7 @@ def choose(
         name, reason = CONVOLUTIONAL, "for small objects"
     elif minutes and _vit_seconds(len(dataset.splits["val"])) > 60 * minutes / 2:
         name, reason = CONVOLUTIONAL, "as a ViT would spend most of the time validating"
-    elif _boxes_per_class(train) >= MANY_BOXES:
+    elif boxes_per_class(train) >= MANY_BOXES:
         name, reason = CONVOLUTIONAL, "for classes with many boxes"
     elif scene_variety(train) < VARIED_SCENES:
         name, reason = CONVOLUTIONAL, "for scenes that look alike"
@@ -122,9 +122,10 @@ def scene_variety(records: Records) -> float:
     return float(np.median(np.abs(thumbnails - np.median(thumbnails, axis=0)))) if thumbnails else 0.0
 
 
-def _boxes_per_class(records: Records) -> float:
+def boxes_per_class(records: Records) -> float:
+    """Return the number of boxes that the median class has."""
     _, counts = np.unique(records.labels[~records.ignore], return_counts=True)
-    return float(np.median(counts))
+    return float(np.median(counts)) if len(counts) else 0.0
 
 
 def _vit_seconds(images: int) -> float:

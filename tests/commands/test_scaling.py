@@ -75,6 +75,13 @@ def test_a_short_run_on_a_slow_cpu_takes_small_batches(choose, keys, has_bf16, e
         assert choose(200, 0, f"trainer.accelerator=cpu {keys}")[1] == expected
 
 
+def test_batches_stay_large_where_a_small_one_would_miss_most_classes(choose):
+    with patch("detector.commands.assembly.scaling.cpu_has_bf16", return_value=False):
+        for boxes, expected in ((49, None), (50, 4)):
+            with patch("detector.commands.assembly.scaling.boxes_per_class", return_value=boxes):
+                assert choose(200, 0, "trainer.accelerator=cpu minutes=3")[1] == expected
+
+
 def test_the_batch_is_for_all_ranks_that_a_launcher_has_started(choose):
     assert choose(200, 8, "epochs=5", Layout("srun", nodes=2, per_node=4))[:2] == (4, 128)
 

@@ -16,11 +16,12 @@ from detector.commands.processes import Devices, Processes
 from detector.commands.saved_config import chosen_values, fill_open_keys, with_earlier_choices
 from detector.console import say
 from detector.data.samples import Samples
-from detector.datasets.records import Dataset
+from detector.datasets.records import Dataset, Records
 from detector.hardware import cpu_has_bf16
 from detector.inference.loading import Loading
 from detector.model.architectures import ModelConfig
 from detector.settings import checked
+from detector.training.choosing import boxes_per_class
 from detector.training.starting import Start
 
 
@@ -44,17 +45,18 @@ def _choices(cfg: DictConfig, dataset: Dataset, layout: Layout, resumed: Path | 
     devices = len(wanted.indices(layout) or [0])
     choices = {"trainer.devices": devices}
     is_one_slow_cpu = wanted.device_type == "cpu" and devices * layout.nodes == 1 and not cpu_has_bf16()
-    if is_one_slow_cpu and not resumed and _needs_more_steps(cfg):
+    if is_one_slow_cpu and not resumed and _gains_from_small_batches(cfg, dataset.splits["train"]):
         choices["batch_size"] = rules.SHORT_RUN_BATCH
     return choices
 
 
-def _needs_more_steps(cfg: DictConfig) -> bool:
-    """Return whether the run is short, and trains a new neck behind a pretrained convolutional backbone."""
+def _gains_from_small_batches(cfg: DictConfig, train: Records) -> bool:
+    """A short run needs more steps for a new neck behind a pretrained CNN, unless most batches would miss a class."""
     minutes, model = typed(rules.RunConfig, cfg).minutes, typed(ModelConfig, cfg.model, "model")
     start = Start.of(model, model.backbone, fine_tuning=bool(cfg.weights))
     is_short = minutes is not None and minutes <= rules.SHORT_RUN_MINUTES
-    return is_short and start.pretrained and not (start.fine_tuning or start.is_vit)
+    shows_the_classes = rules.SHORT_RUN_BATCH * boxes_per_class(train) >= len(train)
+    return is_short and shows_the_classes and start.pretrained and not (start.fine_tuning or start.is_vit)
 
 
 def _gpu_choices(cfg: DictConfig, dataset: Dataset, layout: Layout, devices_before: int | None) -> dict[str, Any]:
