@@ -122,8 +122,7 @@ class DetectorModule(EvaluationHooks):
         network = starting_network(data.dataset, config, data.framing, weights, cfg, names)
         data.spec = network.spec
         start = Start.of(config, network.spec.backbone, fine_tuning=bool(weights))
-        freeze = start.freeze(device_type) if freeze is None else freeze
-        return cls(network, optim=start.optim() | dict(optim or {}), freeze=freeze, **options)
+        return cls(network, **start.completed(optim, freeze, device_type), **options)
 
     def forward(self, images: Tensor, warps: Tensor | None = None) -> Tensor:
         """Run the trained weights on [B, H, W, 3] uint8 RGB images, and return [B, priors, 5 + classes] logits."""

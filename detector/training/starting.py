@@ -55,6 +55,11 @@ class Start:
             return 0 if device_type == "cuda" else ALL_STAGES
         return 2  # the first two stages cost a third of a step, and ImageNet taught them well
 
+    def completed(self, optim: Mapping[str, Any] | None, freeze: int | None, device_type: str) -> dict[str, Any]:
+        """Return a `DetectorModule`'s `optim` and `freeze`, with the defaults for whatever is left out."""
+        freeze = self.freeze(device_type) if freeze is None else freeze
+        return {"optim": self.optim() | dict(optim or {}), "freeze": freeze}
+
 
 def model_config(
     model: str | Mapping[str, Any],

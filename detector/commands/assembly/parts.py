@@ -59,9 +59,7 @@ def make_module(
         return DetectorModule.for_data(data, vars(model), **files, device_type=device_type, **options)
     spec = read_checkpoint(resume_from, lazily=True)["spec"]
     start = Start.of(model, spec.get("backbone"), fine_tuning=bool(cfg.weights))
-    options["optim"] = start.optim() | options["optim"]
-    options["freeze"] = start.freeze(device_type) if run.freeze is None else run.freeze
-    module = DetectorModule(spec, **options)
+    module = DetectorModule(spec, **options | start.completed(options["optim"], run.freeze, device_type))
     data.spec = module.ema.spec
     return module
 
