@@ -68,6 +68,7 @@ def scored(checkpoint: Path, folder: Path, options: argparse.Namespace) -> dict:
 
 def score(options: argparse.Namespace) -> None:
     """Train each model that is not a finished run, and score it."""
+    options.out.mkdir(parents=True, exist_ok=True)
     for model in options.models:
         is_run = (Path(model) / BEST).is_file()
         label = Path(model).resolve().name if is_run else model
