@@ -12,7 +12,7 @@ Point = tuple[float, float]  # milliseconds and AP
 # The places that a label may take, the best first: its offset in points, and its alignment.
 PLACES = [(7, -3, "left", "top"), (-7, 3, "right", "bottom"), (7, 3, "left", "bottom"), (-7, -3, "right", "top")]
 PLACES += [(0, -9, "center", "top"), (0, 9, "center", "bottom")]
-CLEARANCE = 22  # pixels between a label and any other point, which it could be taken to name
+CLEARANCE = 7  # pixels between a label and any other point, which it could be taken to name
 
 
 def frontier(points: list[Point]) -> list[Point]:

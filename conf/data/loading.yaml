@@ -7,4 +7,4 @@ repeats: null # the steps for each new batch; the others repeat a recent one. nu
 warp: 0.3 # on a CPU, zoom a frozen ViT's features in a repeated batch by up to this, in log scale; 0 leaves them
 micro_batches: null # split each device's batch into this many passes, to save memory. null: as few as fit
 workers: null # loader processes for each device. null: what the cores allow
-cache_gb: null # the most memory for decoded images, for each device. null: 1 on a CPU, and 4 on a GPU
+cache_gb: null # the most memory for decoded images, for each device. null: 4 on a GPU, and 1 on a CPU, or 0.5 with repeats

@@ -56,9 +56,10 @@ class LoaderConfig:
             return SizeSchedule(height, width, final_fraction=self.calm_share)
         return SizeSchedule(height, width, (min(self.scales), max(self.scales)), self.grow_from, self.calm_share)
 
-    def cache_bytes_for(self, device_type: str, local_ranks: int) -> int:
+    def cache_bytes_for(self, device_type: str, local_ranks: int, repeats: int) -> int:
         """Return the memory for decoded images, for one of this machine's `local_ranks`."""
-        default = CPU_CACHE_GB if device_type == "cpu" else GPU_CACHE_GB
+        on_cpu = CPU_CACHE_GB if repeats == 1 else CPU_CACHE_GB / 2  # the features of repeated batches need the rest
+        default = on_cpu if device_type == "cpu" else GPU_CACHE_GB
         gigabytes = default if self.cache_gb is None else self.cache_gb
         return int(min(gigabytes * 2**30, available_memory() / 4 / local_ranks))
 

@@ -141,7 +141,7 @@ class DetectionDataModule(LightningDataModule):
         self.teardown("fit")
         train = self.split("train")
         assert self.spec is not None
-        cache_bytes = self.config.cache_bytes_for(self.device.type, self.local_ranks)
+        cache_bytes = self.config.cache_bytes_for(self.device.type, self.local_ranks, self.repeats)
         samples = Samples(
             train, CACHE_DETAIL * max(self.sizes.largest()), self.spec.tile, cache_bytes, self.workers > 0
         )

@@ -77,3 +77,10 @@ def test_a_run_resumes_exactly_whatever_the_cache_holds(quick, tmp_path, monkeyp
     monkeypatch.setattr(frozen, "FeatureCache", lambda backbone, budget: FeatureCache(backbone, 0))
     run(f"resume={tmp_path / 'broken'}")
     assert_identical(weights(tmp_path / "broken/last.ckpt"), weights(tmp_path / "whole/last.ckpt"))
+
+
+def test_decoded_images_leave_room_for_the_features(shapes, monkeypatch):
+    monkeypatch.setattr("detector.data.loader.available_memory", lambda: 2**40)
+    config = DetectionDataModule(shapes).config
+    assert config.cache_bytes_for("cpu", 1, repeats=4) + frozen.CACHE_BYTES == config.cache_bytes_for("cpu", 1, 1)
+    assert DetectionDataModule(shapes, cache_gb=2).config.cache_bytes_for("cpu", 1, repeats=4) == 2 * 2**30
